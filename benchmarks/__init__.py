@@ -1,0 +1,1 @@
+"""Speed, memory and score benchmarks. Run each as `python -m benchmarks.NAME`."""

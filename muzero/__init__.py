@@ -1,0 +1,45 @@
+"""Train agents that plan with a learned model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from muzero.errors import Interrupted, RunError, UsageError
+
+if TYPE_CHECKING:
+    from muzero import search
+    from muzero.agent import Agent
+    from muzero.evaluation.episodes import evaluate
+    from muzero.loading import load
+    from muzero.networks.modules import Networks
+    from muzero.training.run import resume, train
+
+__all__ = [
+    "Agent",
+    "Interrupted",
+    "Networks",
+    "RunError",
+    "UsageError",
+    "evaluate",
+    "load",
+    "resume",
+    "search",
+    "train",
+]
+
+# JAX takes a second to import, so whatever needs it is imported on first use.
+_HOMES = {
+    "Agent": "agent",
+    "Networks": "networks.modules",
+    "evaluate": "evaluation.episodes",
+    "load": "loading",
+    "resume": "training.run",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "search":
+        return import_module("muzero.search")
+    if name in _HOMES:
+        return getattr(import_module(f"muzero.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'muzero' has no attribute {name!r}")

@@ -1,0 +1,74 @@
+"""A trained model with the search that plays by it."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from muzero.config import check
+from muzero.errors import UsageError
+from muzero.models.learned import LearnedModel
+from muzero.planning import plan
+from muzero.types import Decision, Observation, Params
+
+
+class Agent:
+    """`env` is what `muzero.evaluate` plays in: a name or a factory, or None if there is none
+    that can be trusted."""
+
+    def __init__(self, model: LearnedModel, params: Params, env: Any = None) -> None:
+        self.model, self.params, self.env = model, params, env
+        self.config = model.config
+        self._decide = jax.jit(self.decide, static_argnames=("simulations", "explore"))
+
+    def act(
+        self,
+        key: Array,
+        observations: Observation,
+        legal: Any = None,
+        *,
+        simulations: int | None = None,
+        explore: bool = False,
+    ) -> Decision:
+        """Searches from a batch of observations or pgx states, and picks the best moves.
+
+        `legal` is [batch, actions]. With 0 `simulations` the bare policy decides. To `explore` is
+        to sample moves with the search's noise, as in training.
+        """
+        if hasattr(observations, "legal_action_mask"):
+            legal = observations.legal_action_mask if legal is None else legal
+            observations = observations.observation
+        observations = self.model.spec.conform(observations)
+        if legal is not None:
+            legal = legal if isinstance(legal, Array) else np.asarray(legal)
+            shape = (len(jax.tree.leaves(observations)[0]), self.model.spec.num_actions)
+            if legal.shape != shape:
+                raise UsageError(f"legal must have the shape {shape}, not {legal.shape}.")
+        return self._decide(
+            self.params, key, observations, legal, self.budget(simulations), explore
+        )
+
+    def budget(self, simulations: int | None) -> int:
+        """The simulations to use when asked for `simulations`."""
+        if simulations is None:
+            return self.config.search.simulations
+        return simulations and check("search.simulations", simulations, "simulations, unless 0,")
+
+    def decide(
+        self,
+        params: Params,
+        key: Array,
+        observations: Observation,
+        legal: Array | None,
+        simulations: int,
+        explore: bool = False,
+    ) -> Decision:
+        """`act` as a pure function of the parameters."""
+        root = self.model.root(params, observations)
+        legal = jnp.ones(root.prior_logits.shape, bool) if legal is None else legal.astype(bool)
+        settings = replace(self.config.search, simulations=simulations)
+        decision = plan(self.model, settings, params, key, root, legal, explore=explore)
+        return decision._replace(action=decision.action + self.model.spec.first_action)

@@ -1,0 +1,122 @@
+"""The command line. Each command imports what it needs, so that `--help` is instant."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+import muzero
+from muzero import config
+from muzero.errors import Interrupted, RunError, UsageError
+
+CACHE_BYTES = 2**30
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    # argparse leaves over the settings that follow an option.
+    options, rest = parser.parse_known_args(arguments)
+    if any(not hasattr(options, "settings") or word.startswith("-") for word in rest):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        options.overrides = config.parse_overrides([*getattr(options, "settings", ()), *rest])
+        options.command(options)
+    except (UsageError, RunError, OSError) as error:
+        print(f"muzero: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="muzero", description=muzero.__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: object) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=function.__doc__, description=function.__doc__)
+        added.set_defaults(command=function)
+        return added
+
+    def add_settings(added: argparse.ArgumentParser) -> None:
+        added.add_argument("settings", nargs="*", default=(), metavar="key=value", help="overrides")
+
+    train = command("train", _train)
+    train.add_argument("config", metavar="CONFIG", help="a preset's name or a TOML file")
+    add_settings(train)
+    train.add_argument("--out", metavar="DIR", help="the run's folder (default: new, under runs/)")
+
+    resume = command("resume", _resume)
+    resume.add_argument("run", metavar="DIR", help="a run's folder")
+    add_settings(resume)
+
+    evaluate = command("eval", _evaluate)
+    evaluate.add_argument("agent", metavar="AGENT", help="a run, a weights file or pretrained:NAME")
+    evaluate.add_argument("--env", help="where to play (default: where it was trained)")
+    evaluate.add_argument("--episodes", type=int, default=100, metavar="N", help="default: 100")
+    evaluate.add_argument("--simulations", type=int, metavar="N", help="0 is the bare policy")
+    evaluate.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    evaluate.add_argument("--max-steps", type=int, metavar="N", help="the cap on an episode")
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+
+    presets = command("presets", _presets)
+    presets.add_argument("name", nargs="?", metavar="NAME", help="the preset to print")
+    return parser
+
+
+def _train(options: argparse.Namespace) -> None:
+    """Train an agent."""
+    config.read(options.config, options.overrides)  # Reports a typo before JAX is imported.
+    _cache_compilations()
+    muzero.train(options.config, options.overrides, out=options.out)
+
+
+def _resume(options: argparse.Namespace) -> None:
+    """Go on with a run from its last checkpoint."""
+    _cache_compilations()
+    muzero.resume(options.run, options.overrides)
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    """Score an agent over whole episodes."""
+    _cache_compilations()
+    with redirect_stdout(sys.stderr):  # An environment may print.
+        scores = muzero.evaluate(
+            muzero.load(options.agent),
+            options.env,
+            episodes=options.episodes,
+            simulations=options.simulations,
+            seed=options.seed,
+            max_steps=options.max_steps,
+        )
+    figures = {name: getattr(scores, name) for name in ("mean", "stderr", "returns", "capped")}
+    print(json.dumps(figures) if options.json else scores)
+
+
+def _presets(options: argparse.Namespace) -> None:
+    """List the presets and shipped agents, or print one preset in full."""
+    if options.name:
+        print(config.to_toml(config.read(options.name)), end="")
+        return
+    print("Presets:")
+    for name in config.preset_names():
+        heading = (config.PRESETS / f"{name}.toml").read_text(encoding="utf-8").partition("\n")[0]
+        print(f"  {name:24}{heading.removeprefix('# ')}")
+    print(
+        "Shipped agents:", *(f"  pretrained:{name}" for name in config.pretrained_names()), sep="\n"
+    )
+
+
+def _cache_compilations() -> None:
+    """Lets a second launch skip compilation, unless the user has set JAX's cache up already."""
+    import jax
+    from platformdirs import user_cache_path
+
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(user_cache_path("muzero") / "jax"))
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -1,0 +1,177 @@
+"""Turns presets, TOML files and overrides into checked settings."""
+
+import math
+import numbers
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
+
+import tomli_w
+
+from muzero.errors import UsageError, suggest
+from muzero.settings import Config, Rule
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the presets inside the package; a checkout keeps them beside it.
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+PRETRAINED = _PACKAGE / "pretrained"
+
+
+def _schema(section: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, Rule]]]:
+    for item in fields(section):
+        if is_dataclass(item.type):
+            yield from _schema(item.type, f"{item.name}.")
+        else:
+            yield prefix + item.name, (item.type, item.metadata["rule"])
+
+
+SCHEMA = dict(_schema(Config))
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def pretrained_names() -> list[str]:
+    return sorted(path.stem for path in PRETRAINED.glob("*.safetensors"))
+
+
+def read(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    """The settings of a preset or TOML file, with overrides on top."""
+    return build(_read_file(_locate(str(source), Path()), ()) | _anchor(overrides or {}, Path()))
+
+
+def build(values: Mapping[str, Any]) -> Config:
+    """Checked settings from nested or dotted keys. Those left out take their defaults."""
+    config: Any = Config()
+    for key, value in flatten(values).items():
+        section, _, name = key.rpartition(".")
+        change = {name: check(key, value)}
+        if section:
+            change = {section: replace(getattr(config, section), **change)}
+        config = replace(config, **change)
+    _check_together(config)
+    return config
+
+
+def differences(first: Config, second: Config) -> list[str]:
+    ours, theirs = flatten(asdict(first)), flatten(asdict(second))
+    return [key for key in SCHEMA if ours[key] != theirs[key]]
+
+
+def to_toml(config: Config) -> str:
+    return tomli_w.dumps(asdict(config))
+
+
+def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
+    """Reads `key=value` arguments. Values are TOML, except that text needs no quotes."""
+    overrides: dict[str, Any] = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals:
+            raise UsageError(f"{argument!r} is not a setting. Write key=value, such as seed=1.")
+        overrides[key] = {"True": True, "False": False}.get(text, text)
+        with suppress(ValueError):
+            overrides[key] = float(text)  # TOML has no `.5`.
+        with suppress(tomllib.TOMLDecodeError):
+            overrides[key] = tomllib.loads(f"value = {text}")["value"]
+    return overrides
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        is_table = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
+    return flat
+
+
+def check(key: str, value: Any, name: str | None = None) -> Any:
+    """The value in its setting's type, or an error that calls it `name`."""
+    if key not in SCHEMA:
+        same_ending = [known for known in SCHEMA if known.endswith("." + key.rpartition(".")[2])]
+        raise UsageError(f"Unknown setting {key!r}. {suggest(key, same_ending or SCHEMA)}")
+    kind, rule = SCHEMA[key]
+    if not get_args(kind):
+        return _check_one(name or key, value, kind, rule)
+    if not isinstance(value, list | tuple) or not value:
+        raise UsageError(f"{key} must be a list of one or more numbers, like [8], not {value!r}.")
+    return tuple(_check_one(f"Each of {key}", item, get_args(kind)[0], rule) for item in value)
+
+
+def _check_one(name: str, value: Any, kind: type, rule: Rule) -> Any:
+    if kind in (int, float):
+        noun = "a whole number" if kind is int else "a number"
+        bounds = f"from {rule.low:,} to {rule.high:,}" if rule.high < math.inf else f"≥ {rule.low}"
+        expected = f"{noun} {bounds}"
+        valid = (
+            isinstance(value, numbers.Real)
+            and not isinstance(value, bool)
+            and rule.low <= value <= min(rule.high, 1e38)
+            and (kind is float or value % 1 == 0)
+        )
+    elif rule.choices:
+        expected, valid = " or ".join(map(repr, rule.choices)), value in rule.choices
+    else:
+        expected, valid = "text" if kind is str else "true or false", isinstance(value, kind)
+    if not valid:
+        raise UsageError(f"{name} must be {expected}, not {value!r}.")
+    return kind(value)
+
+
+def _check_together(config: Config) -> None:
+    if not config.steps and not config.minutes:
+        raise UsageError("steps and minutes are both 0, so the run would never end. Set one.")
+    if config.optimizer.batch % config.loss.starts:
+        raise UsageError(
+            f"optimizer.batch ({config.optimizer.batch}) must be a multiple of "
+            f"loss.starts ({config.loss.starts})."
+        )
+    least = config.environment.count * config.window
+    if config.replay.capacity < least:
+        raise UsageError(
+            f"replay.capacity must be at least {least:,}: a window of {config.window} steps for "
+            f"each of environment.count = {config.environment.count} environments."
+        )
+
+
+def _locate(source: str, folder: Path) -> Path:
+    if source in preset_names():
+        return PRESETS / f"{source}.toml"
+    path = folder / Path(source).expanduser()
+    if path.is_file():
+        return path
+    raise UsageError(
+        f"{source!r} is neither a preset nor a file. {suggest(source, preset_names())} "
+        "`muzero presets` lists the presets."
+    )
+
+
+def _read_file(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in extended_by:
+        raise UsageError(f"{path} extends itself. Remove the circle of `extends`.")
+    try:
+        values = _anchor(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
+        parent = values.pop("extends", None)
+        values = {key: check(key, value) for key, value in values.items()}
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    except (UsageError, OSError) as error:
+        raise UsageError(f"{path}: {error}") from None
+    if parent is None:
+        return values
+    return _read_file(_locate(str(parent), path.parent), (*extended_by, path.resolve())) | values
+
+
+def _anchor(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Flattens, and makes an environment's file absolute so that a run resumes from anywhere."""
+    flat = flatten(values)
+    file, _, name = str(flat.get("env")).rpartition(":")
+    if file.endswith(".py"):
+        flat["env"] = f"{(folder / Path(file).expanduser()).resolve()}:{name}"
+    return flat

@@ -1,0 +1,1 @@
+"""Environments. Each adapter gives batches of `Timestep`, under one autoreset convention."""

@@ -1,0 +1,90 @@
+"""Environments written in JAX, which are compiled into the training step."""
+
+from functools import partial
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.errors import UsageError
+from muzero.spaces import Field, Spec
+from muzero.types import Observation, Timestep
+
+
+@runtime_checkable
+class NativeEnv(Protocol):
+    """One environment as pure functions. `legal(state) -> bool[num_actions]` is optional."""
+
+    num_actions: int
+
+    def reset(self, key: Array) -> Any:
+        """The first state: any pytree of arrays."""
+
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array]:
+        """The next state, the reward, terminated, truncated."""
+
+    def observe(self, state: Any) -> Observation: ...
+
+
+class Episode(NamedTuple):
+    state: Any
+    steps: Array
+    over: Array
+
+
+class CompiledEnv:
+    """Runs a batch of a native environment, with resets and an optional cap on episodes."""
+
+    def __init__(self, env: NativeEnv, max_steps: int) -> None:
+        self._env, self._max_steps = env, max_steps
+        _, first = jax.eval_shape(self._reset, jax.ShapeDtypeStruct((2,), jnp.uint32))
+        if first.legal.shape != (env.num_actions,):
+            raise UsageError(
+                f"The environment has {env.num_actions} actions, but its mask of legal actions "
+                f"has the shape {first.legal.shape}."
+            )
+        self.spec = Spec(jax.tree.map(_field, first.observation), int(env.num_actions))
+
+    @partial(jax.jit, static_argnums=(0, 2))
+    def reset(self, key: Array, count: int) -> tuple[Episode, Timestep]:
+        episodes, timestep = jax.vmap(self._reset)(jax.random.split(key, count))
+        # Types are those after a step, as a reset may give 0 where a step gives 0.5.
+        settled, _ = jax.eval_shape(self.step, episodes, episodes.steps, key)
+        return jax.tree.map(lambda x, like: x.astype(like.dtype), episodes, settled), timestep
+
+    @partial(jax.jit, static_argnums=0)
+    def step(self, episodes: Episode, actions: Array, key: Array) -> tuple[Episode, Timestep]:
+        return jax.vmap(self._step)(episodes, actions, jax.random.split(key, len(actions)))
+
+    def _reset(self, key: Array) -> tuple[Episode, Timestep]:
+        return self._arrive(self._env.reset(key), steps=0, reward=0, terminated=False, over=False)
+
+    def _step(self, episode: Episode, action: Array, key: Array) -> tuple[Episode, Timestep]:
+        # One key serves both branches, as only one of them is kept.
+        state, reward, terminated, truncated = self._env.step(episode.state, action, key)
+        steps = episode.steps + 1
+        over = jnp.logical_or(terminated, truncated)
+        if self._max_steps:
+            over |= steps >= self._max_steps
+        moved = self._arrive(state, steps, reward, terminated, over)
+        return jax.tree.map(lambda a, b: jnp.where(episode.over, a, b), self._reset(key), moved)
+
+    def _arrive(
+        self, state: Any, steps: Any, reward: Any, terminated: Any, over: Any
+    ) -> tuple[Episode, Timestep]:
+        legal = jnp.ones(self._env.num_actions, bool)
+        if hasattr(self._env, "legal"):
+            legal = jnp.logical_or(jnp.asarray(self._env.legal(state)), over)
+        timestep = Timestep(
+            observation=jax.tree.map(jnp.asarray, self._env.observe(state)),
+            legal=legal,
+            reward=jnp.float32(reward).reshape(()),
+            discount=jnp.float32(jnp.logical_not(terminated)),
+            final=jnp.bool_(over),
+        )
+        return Episode(state, jnp.int32(steps), timestep.final), timestep
+
+
+def _field(array: jax.ShapeDtypeStruct) -> Field:
+    return Field(array.shape, array.dtype.name, pixels=array.dtype == "uint8" and array.ndim > 1)

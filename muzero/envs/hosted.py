@@ -1,0 +1,119 @@
+"""Gymnasium environments, which run in Python on the host."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from muzero.errors import RunError, UsageError
+from muzero.spaces import Field, Spec
+from muzero.types import Timestep
+
+
+def make_registered(name: str) -> gymnasium.Env:
+    try:
+        return gymnasium.make(name, disable_env_checker=True)
+    except (gymnasium.error.Error, ImportError, ValueError) as error:
+        raise UsageError(f"Gymnasium cannot make {name!r}: {error}") from None
+
+
+class HostedEnv:
+    """Opens batches of one kind of Gymnasium environment, of which `sample` is an instance."""
+
+    def __init__(
+        self, factory: Callable[[], gymnasium.Env], sample: gymnasium.Env, max_steps: int
+    ) -> None:
+        actions = sample.action_space
+        if not isinstance(actions, spaces.Discrete):
+            kind = "continuous" if isinstance(actions, spaces.Box) else "not a single choice"
+            raise UsageError(
+                f"The action space {actions} is {kind}, and muzero needs a Discrete one. "
+                "Wrap the environment, for example in gymnasium.wrappers.DiscretizeAction."
+            )
+        self._factory, self._max_steps = factory, max_steps
+        self.spec = Spec(_layout(sample.observation_space), int(actions.n), int(actions.start))
+
+    def open(self, count: int) -> "HostedBatch":
+        def make() -> gymnasium.Env:
+            env = self._factory()
+            return gymnasium.wrappers.TimeLimit(env, self._max_steps) if self._max_steps else env
+
+        # Gymnasium's reset on the next step is the convention of `Timestep`.
+        mode = gymnasium.vector.AutoresetMode.NEXT_STEP
+        envs = gymnasium.vector.SyncVectorEnv([make] * count, autoreset_mode=mode)
+        if len({id(env.unwrapped) for env in envs.envs}) < count:
+            raise UsageError("The environment's factory must make a new environment on each call.")
+        return HostedBatch(envs, self.spec)
+
+
+class HostedBatch:
+    def __init__(self, envs: gymnasium.vector.VectorEnv, spec: Spec) -> None:
+        self._envs, self._spec = envs, spec
+
+    def reset(self, *entropy: int) -> Timestep:
+        """Seeds every environment differently, and differently for each `entropy`."""
+        count = self._envs.num_envs
+        seeds = np.random.SeedSequence(entropy).generate_state(count).tolist()
+        with _blaming_the_environment():
+            observation, info = self._envs.reset(seed=seeds)
+        never = np.zeros(count, bool)
+        return self._timestep(observation, np.zeros(count), never, never, info)
+
+    def step(self, actions: jax.Array) -> Timestep:
+        own_actions = np.asarray(actions) + self._spec.first_action
+        with _blaming_the_environment():
+            return self._timestep(*self._envs.step(own_actions))
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _timestep(
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+    ) -> Timestep:
+        final = terminated | truncated
+        legal: Any = np.ones((len(final), self._spec.num_actions), bool)
+        if "action_mask" in info:
+            for index in np.flatnonzero(info["_action_mask"] & ~final):
+                legal[index] = info["action_mask"][index]
+        observation = jax.tree.map(
+            lambda field, array: array.astype(field.dtype, copy=False),
+            self._spec.observation,
+            self._spec.conform(observation),
+        )
+        discount = (~terminated).astype(np.float32)
+        return Timestep(observation, legal, reward.astype(np.float32), discount, final)
+
+
+@contextmanager
+def _blaming_the_environment() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise RunError(f"The environment raised {type(error).__name__}: {error}") from error
+
+
+def _layout(space: spaces.Space) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _layout(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_layout(part) for part in space)
+    if isinstance(space, spaces.Discrete):
+        return Field((), "int32", int(space.n), int(space.start))
+    if isinstance(space, spaces.MultiDiscrete):
+        return Field(
+            space.shape, "int32", int(space.nvec.max()), tuple(space.start.ravel().tolist())
+        )
+    if isinstance(space, spaces.MultiBinary):
+        return Field(space.shape, "bool")
+    if isinstance(space, spaces.Box):
+        dtype = np.dtype(space.dtype)
+        pixels = dtype == np.uint8 and bool(np.all(space.high == 255))
+        return Field(space.shape, "float32" if dtype.itemsize > 4 else dtype.name, pixels=pixels)
+    raise UsageError(
+        f"muzero cannot read the observation space {space}. "
+        "Use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+    )

@@ -1,0 +1,1 @@
+"""Flax modules and output heads. Nothing else imports Flax."""

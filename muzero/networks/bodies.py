@@ -1,0 +1,71 @@
+"""The built-in layers of h, g and f, for vectors and for images."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.networks.convolution import Convolution
+from muzero.settings import Network
+from muzero.types import Observation
+
+SMALLEST_IMAGE = 8  # Anything narrower is read as a vector.
+LARGEST_MAP = 16  # Anything wider is halved first.
+
+
+def normalise(latent: Array, kind: str) -> Array:
+    if kind == "layer":
+        return nn.LayerNorm(use_bias=False, use_scale=False)(latent)
+    low, high = latent.min(-1, keepdims=True), latent.max(-1, keepdims=True)
+    return (latent - low) / jnp.maximum(high - low, 1e-5)
+
+
+class MLP(nn.Module):
+    width: int
+    layers: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for _ in range(self.layers):
+            x = nn.relu(nn.Dense(self.width)(x))
+        return x
+
+
+class Encoder(nn.Module):
+    """Images (height, width, channels) go through convolutions, and all else through an MLP."""
+
+    settings: Network
+
+    @nn.compact
+    def __call__(self, observation: Observation) -> Array:
+        features, vectors = [], []
+        for part in jax.tree.leaves(observation):
+            if part.ndim == 4 and min(part.shape[1:3]) >= SMALLEST_IMAGE:
+                features.append(self._convolve(part).reshape(len(part), -1))
+            else:
+                vectors.append(part.reshape(len(part), -1))
+        if vectors:
+            features.append(MLP(self.settings.hidden, 2)(jnp.concatenate(vectors, -1)))
+        # A random bias keeps the latent of an all-zero observation off the norm's singularity.
+        to_latent = nn.Dense(self.settings.latent, bias_init=nn.initializers.normal(0.02))
+        return normalise(to_latent(jnp.concatenate(features, -1)), self.settings.latent_norm)
+
+    def _convolve(self, images: Array) -> Array:
+        while min(images.shape[1:3]) > LARGEST_MAP:
+            images = nn.relu(Convolution(self.settings.channels[0], size=4, stride=2)(images))
+        for channels in self.settings.channels:
+            images = nn.relu(Convolution(channels, size=min(3, *images.shape[1:3]))(images))
+        return images
+
+
+class Residual(nn.Module):
+    """Gives the next latent, and the features from which the reward is read."""
+
+    settings: Network
+
+    @nn.compact
+    def __call__(self, latent: Array, action: Array) -> tuple[Array, Array]:
+        mlp = MLP(self.settings.hidden, self.settings.layers)
+        features = mlp(jnp.concatenate([latent, action], -1))
+        change = nn.Dense(self.settings.latent)(features)
+        return normalise(latent + change, self.settings.latent_norm), features

@@ -1,0 +1,93 @@
+"""Representation h, dynamics g and prediction f: a body each, with its output layers."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.networks.bodies import MLP, Encoder, Residual
+from muzero.settings import Network
+
+PREFIX_MEMORY = 32  # Width of the value prefix's LSTM.
+
+
+class Networks(NamedTuple):
+    """Your own Flax bodies, all batched. Any left as None is the built-in one.
+
+    representation(observation as floats) -> latent
+    dynamics(latent, one-hot action) -> (next latent, features for the reward and discount)
+    prediction(latent) -> features for the policy and value
+    """
+
+    representation: nn.Module | None = None
+    dynamics: nn.Module | None = None
+    prediction: nn.Module | None = None
+
+    def completed(self, settings: Network) -> tuple[nn.Module, nn.Module, nn.Module]:
+        return (
+            self.representation or Encoder(settings),
+            self.dynamics or Residual(settings),
+            self.prediction or MLP(settings.hidden, settings.layers),
+        )
+
+
+def _outputs(features: Array, *sizes: int) -> list[Array]:
+    """Output layers, which start at zero so that an untrained search has nothing to chase."""
+    flat = features.reshape(len(features), -1)
+    return [nn.Dense(size, kernel_init=nn.initializers.zeros)(flat) for size in sizes]
+
+
+class Dynamics(nn.Module):
+    """g: the next latent, the reward, and logits for the discounts −1, 0 and 1.
+
+    With `memory`, the state of an LSTM, the reward is read through it: the value prefix.
+    """
+
+    body: nn.Module
+    reward_size: int
+
+    @nn.compact
+    def __call__(
+        self, latent: Array, action: Array, memory: Any
+    ) -> tuple[Array, Array, Array, Any]:
+        latent, features = self.body(latent, action)
+        if memory is None:
+            reward, discount = _outputs(features, self.reward_size, 3)
+        else:
+            cell = nn.OptimizedLSTMCell(
+                PREFIX_MEMORY, recurrent_kernel_init=nn.initializers.lecun_normal()
+            )
+            memory, recalled = cell(memory, features.reshape(len(features), -1))
+            (reward,), (discount,) = _outputs(recalled, self.reward_size), _outputs(features, 3)
+        return latent, reward, discount, memory
+
+
+class Prediction(nn.Module):
+    """f: the policy's logits and the value."""
+
+    body: nn.Module
+    num_actions: int
+    value_size: int
+
+    @nn.compact
+    def __call__(self, latent: Array) -> list[Array]:
+        return _outputs(self.body(latent), self.num_actions, self.value_size)
+
+
+class Projector(nn.Module):
+    """EfficientZero's consistency: the negative cosine between projections, plus 1."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, latent: Array) -> tuple[Array, Array]:
+        """The unit projection, and a unit guess at the projection of the real next latent."""
+        hidden = nn.relu(nn.LayerNorm()(nn.Dense(self.width)(latent.reshape(len(latent), -1))))
+        projection = nn.Dense(self.width)(hidden)
+        guess = nn.Dense(self.width)(MLP(max(1, self.width // 2), 1)(projection))
+        return _unit(projection), _unit(guess)
+
+
+def _unit(x: Array) -> Array:
+    return x / jnp.sqrt(jnp.sum(x * x, -1, keepdims=True) + 1e-8)

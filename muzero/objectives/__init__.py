@@ -1,0 +1,1 @@
+"""Targets and losses: pure functions of parameters and a batch."""

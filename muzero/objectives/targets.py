@@ -1,0 +1,100 @@
+"""Turns windows from replay into unrolls, each with what the model should have predicted."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from muzero.models.learned import LearnedModel, PrefixLatent
+from muzero.objectives.returns import corrected_horizon, lambda_returns
+from muzero.planning import plan
+from muzero.types import Observation, Params, Row
+
+
+class Unrolls(NamedTuple):
+    """B unrolls of K steps. Rewards and values are in reward units."""
+
+    observation: Observation  # [B, ...], where each starts.
+    action: Array  # [K, B]
+    reward: Array  # [K, B]
+    discount: Array  # [K, B]: −1, 0 or 1.
+    latent: Array  # [K, B, ...]: the target network's h of what really followed.
+    policy: Array  # [K + 1, B, actions]
+    value: Array  # [K + 1, B]
+    playing: Array  # [K + 1, B]: the episode is still going at this position.
+    absorbed: Array  # [K + 1, B]: it has terminated. If neither, it was cut off.
+
+
+def build(model: LearnedModel, target: Params, key: Array, rows: Row, age: Array) -> Unrolls:
+    """`rows` is [windows, config.window, ...], and `target` the target network's parameters."""
+    config, settings = model.config, model.config.targets
+    search_key, action_key = jax.random.split(key)
+    root = model.root(target, _merge(rows.observation))
+    state = root.embedding.state if isinstance(root.embedding, PrefixLatent) else root.embedding
+    if settings.bootstrap == "network":
+        rows = rows._replace(value=root.value.reshape(rows.value.shape))
+    if settings.reanalyse:
+        rows = _reanalyse(model, target, search_key, rows, root)
+
+    horizon = None
+    if settings.correction_age:
+        horizon = corrected_horizon(age, settings.steps, settings.correction_age)
+    to_returns = partial(lambda_returns, td_lambda=settings.td_lambda, steps=settings.steps)
+    returns = jax.vmap(to_returns)(
+        rows.reward, config.discount * rows.discount, rows.final, rows.value, horizon=horizon
+    )
+
+    along = partial(_along_unrolls, starts=config.loss.starts, unroll=config.loss.unroll)
+    playing = ~_so_far(along(rows.final))
+    discount = along(rows.discount)
+    terminates = playing & (discount == 0)
+    absorbed = _so_far(terminates) & ~terminates
+    moved = playing[:-1]
+    # After the end any action leads nowhere and earns nothing. What replay holds there belongs to
+    # the next episode, so it is not used.
+    any_action = jax.random.randint(action_key, moved.shape, 0, model.spec.num_actions)
+    reward = jnp.where(moved, along(rows.reward)[:-1], 0) / target["reward_unit"]
+    return Unrolls(
+        observation=_merge(jax.tree.map(lambda x: x[:, : config.loss.starts], rows.observation)),
+        action=jnp.where(moved, along(rows.action)[:-1], any_action),
+        reward=jnp.cumsum(reward, 0) if config.network.value_prefix else reward,
+        discount=jnp.where(moved, discount[:-1], 0),
+        latent=along(state.reshape(*rows.value.shape, *state.shape[1:]))[1:],
+        policy=along(rows.policy),
+        value=jnp.where(playing, along(returns), 0) / target["reward_unit"],
+        playing=playing,
+        absorbed=absorbed,
+    )
+
+
+def _reanalyse(model: LearnedModel, target: Params, key: Array, rows: Row, root: Any) -> Row:
+    """Replaces the policies and values of the first windows with those of a fresh search."""
+    windows, length = rows.value.shape
+    count = max(1, round(model.config.targets.reanalyse * windows))
+    root, legal = jax.tree.map(lambda x: x[: count * length], (root, _merge(rows.legal)))
+    fresh = plan(model, model.config.search, target, key, root, legal, explore=True)
+    return rows._replace(
+        policy=rows.policy.at[:count].set(fresh.policy.reshape(count, length, -1)),
+        value=rows.value.at[:count].set(fresh.value.reshape(count, length)),
+    )
+
+
+def _along_unrolls(x: Array, starts: int, unroll: int) -> Array:
+    """[windows, time, ...] to [K + 1, windows × starts, ...]."""
+    windows, length = x.shape[:2]
+    first = (np.arange(windows)[:, None] * length + np.arange(starts)).ravel()
+    return _merge(x)[first + np.arange(unroll + 1)[:, None]]
+
+
+def _so_far(flags: Array) -> Array:
+    """Whether a flag is set at this step of the unroll or an earlier one."""
+    earlier = np.tri(len(flags), dtype=bool)[:, :, None]
+    return jnp.any(earlier & flags, 1)
+
+
+def _merge(tree: Any) -> Any:
+    """Merges the two leading axes."""
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)

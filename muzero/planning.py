@@ -1,0 +1,67 @@
+"""Chooses moves by searching a model, as the search settings say."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import mctx
+from jax import Array
+
+from muzero import search
+from muzero.models.learned import LearnedModel
+from muzero.settings import Search
+from muzero.types import Decision, Params
+
+# In reward units. Until rewards are found the error is near 0, and would magnify pure noise.
+LEAST_VALUE_ERROR = 0.02
+
+
+def plan(
+    model: LearnedModel,
+    settings: Search,
+    params: Params,
+    key: Array,
+    root: mctx.RootFnOutput,
+    legal: Array,
+    *,
+    explore: bool,
+    progress: Array | float = 1.0,
+) -> Decision:
+    """Searches from each root. To `explore` is to add training's noise, `progress` into a run."""
+    if not settings.simulations:
+        logits = jnp.where(legal, root.prior_logits, -jnp.inf)
+        action = jax.random.categorical(key, logits) if explore else jnp.argmax(logits, -1)
+        return Decision(action, jax.nn.softmax(logits), root.value)
+    if explore:
+        root = root.replace(prior_logits=root.prior_logits * settings.prior_scale)
+    arguments = (params, key, root, model.recurrent_fn, settings.simulations, ~legal)
+    if settings.kind == "gumbel":
+        error = jnp.maximum(params["value_error"], LEAST_VALUE_ERROR) * params["reward_unit"]
+        output = search.gumbel_muzero_policy(
+            *arguments,
+            qtransform=partial(
+                mctx.qtransform_completed_by_mix_value,
+                value_scale=settings.value_scale / error,
+                rescale_values=False,
+            ),
+            max_num_considered_actions=settings.considered,
+            gumbel_scale=float(explore),
+        )
+    else:
+        output = search.muzero_policy(
+            *arguments,
+            dirichlet_fraction=settings.dirichlet_fraction * explore,
+            dirichlet_alpha=settings.dirichlet_alpha,
+            pb_c_init=settings.pb_c_init,
+            pb_c_base=settings.pb_c_base,
+            temperature=temperature(settings, progress) if explore else 0.0,
+        )
+    # The tree's own root value averages in every bad move that was tried.
+    summary = output.search_tree.summary()
+    values = jnp.where(summary.visit_counts > 0, summary.qvalues, root.value[:, None])
+    return Decision(output.action, output.action_weights, (output.action_weights * values).sum(-1))
+
+
+def temperature(settings: Search, progress: Array | float) -> Array:
+    stages = len(settings.temperatures)
+    return jnp.array(settings.temperatures)[jnp.minimum(jnp.int32(progress * stages), stages - 1)]

@@ -1,0 +1,1 @@
+"""Replay on the device: a ring of time by environment, read in windows."""

@@ -1,0 +1,57 @@
+"""Stores each step once, in order, so that an episode is never cut into pieces."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class Ring(NamedTuple):
+    rows: Any  # A pytree of [length, environments, ...].
+    written: Array  # Rows ever added. Row t lives at t % length.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return jax.tree.leaves(self.rows)[0].shape[:2]
+
+
+def create(row: Any, length: int) -> Ring:
+    """An empty ring for rows like `row`, whose arrays are [environments, ...]."""
+    rows = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), row)
+    return Ring(rows, jnp.int32(0))
+
+
+def add(ring: Ring, row: Any) -> Ring:
+    slot = ring.written % ring.shape[0]
+    rows = jax.tree.map(
+        lambda stored, new: jax.lax.dynamic_update_index_in_dim(stored, new, slot, 0),
+        ring.rows,
+        row,
+    )
+    return Ring(rows, ring.written + 1)
+
+
+def draw(ring: Ring, key: Array, count: int, window: int) -> Array:
+    """Uniform positions, as slot × environments + environment, that start a whole window."""
+    length, environments = ring.shape
+    oldest = jnp.maximum(ring.written - length, 0)
+    choices = (ring.written - oldest - window + 1) * environments
+    offset = jax.random.randint(key, (count,), 0, choices)
+    return (oldest % length * environments + offset) % (length * environments)
+
+
+def following(ring: Ring, positions: Array, window: int) -> Array:
+    """[count, window]: each position and those after it in the same environment."""
+    length, environments = ring.shape
+    return (positions[:, None] + jnp.arange(window) * environments) % (length * environments)
+
+
+def read(ring: Ring, positions: Array) -> Any:
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[positions], ring.rows)
+
+
+def age(ring: Ring, positions: Array) -> Array:
+    """The steps, over all environments, taken since each position was stored."""
+    length, environments = ring.shape
+    return (ring.written - 1 - positions // environments) % length * environments

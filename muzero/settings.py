@@ -1,0 +1,227 @@
+"""Every setting, with its meaning and range. The values here are the `default` preset."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+MAX_STEPS = 2_000_000_000  # Steps are counted in 32 bits.
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What a setting means and accepts. A `fixed` one cannot change when a run resumes."""
+
+    meaning: str
+    low: float = 0
+    high: float = math.inf
+    choices: tuple[str, ...] = ()
+    fixed: bool = False
+
+
+def setting(default: Any, meaning: str, **limits: Any) -> Any:
+    return field(default=default, metadata={"rule": Rule(meaning, **limits)})
+
+
+@dataclass(frozen=True)
+class Environment:
+    count: int = setting(16, "Environments stepped together.", low=1, high=2**20, fixed=True)
+    max_steps: int = setting(
+        0, "Cut episodes off after this many steps; 0 adds no cap.", high=MAX_STEPS
+    )
+    sticky_actions: float = setting(
+        0.1, "MinAtar: the chance that the last action repeats.", high=1
+    )
+
+
+@dataclass(frozen=True)
+class Network:
+    kind: str = setting(
+        "auto",
+        "`auto` fits the observations; `custom` records that Python supplied the networks.",
+        choices=("auto", "custom"),
+        fixed=True,
+    )
+    latent: int = setting(64, "Width of the latent state.", low=2, high=2**14, fixed=True)
+    hidden: int = setting(128, "Width of hidden layers.", low=1, high=2**14, fixed=True)
+    layers: int = setting(1, "Hidden layers in each of g and f.", low=1, high=64, fixed=True)
+    channels: tuple[int, ...] = setting(
+        (16,), "Images: the channels of each 3×3 convolution in h.", low=1, high=2**12, fixed=True
+    )
+    latent_norm: str = setting(
+        "layer",
+        "How latents are kept bounded: LayerNorm, or the paper's scaling to [0, 1].",
+        choices=("layer", "minmax"),
+        fixed=True,
+    )
+    value_bins: int = setting(
+        61, "Bins of the value head; 1 regresses a plain number.", low=1, high=2**14, fixed=True
+    )
+    reward_bins: int = setting(1, "The same for the reward head.", low=1, high=2**14, fixed=True)
+    support: float = setting(
+        20.0, "The outermost bin, in squashed reward units.", low=1, high=1e4, fixed=True
+    )
+    scale_rewards: bool = setting(
+        True,
+        "Measure rewards in a unit taken from those seen, so that any scale learns alike.",
+        fixed=True,
+    )
+    predict_discount: bool = setting(
+        True,
+        "g predicts the end of the episode; if not, the end is an absorbing state.",
+        fixed=True,
+    )
+    value_prefix: bool = setting(
+        False,
+        "EfficientZero: an LSTM in g predicts the sum of rewards along the unroll.",
+        fixed=True,
+    )
+    projector: int = setting(
+        0,
+        "EfficientZero: width of the projector through which consistency is measured, as a "
+        "cosine; 0 takes the squared error between latents.",
+        high=2**14,
+        fixed=True,
+    )
+
+
+@dataclass(frozen=True)
+class Search:
+    kind: str = setting("gumbel", "Gumbel MuZero, or the paper's PUCT.", choices=("gumbel", "puct"))
+    simulations: int = setting(8, "Simulations per move.", low=1, high=10**5)
+    considered: int = setting(16, "Gumbel: most actions tried at the root.", low=1, high=2**12)
+    value_scale: float = setting(
+        0.1, "Gumbel: the weight of values against the prior, per unit of the value head's error."
+    )
+    prior_scale: float = setting(
+        1.0, "Multiplies the root's logits in training; below 1 keeps the policy varied.", high=1
+    )
+    random_actions: float = setting(0.01, "Share of random moves in training.", high=1)
+    pb_c_init: float = setting(1.25, "PUCT: c₁, the weight of the prior.")
+    pb_c_base: float = setting(19652.0, "PUCT: c₂, the visits at which that weight grows.", low=1)
+    dirichlet_fraction: float = setting(0.25, "PUCT: share of noise in the root's prior.", high=1)
+    dirichlet_alpha: float = setting(0.25, "PUCT: concentration of that noise.", low=1e-3)
+    temperatures: tuple[float, ...] = setting(
+        (1.0, 1.0, 0.5, 0.25), "PUCT: the temperature of moves in each equal part of the run."
+    )
+
+
+@dataclass(frozen=True)
+class Replay:
+    capacity: int = setting(100_000, "Steps kept, over all environments.", low=1, fixed=True)
+    warmup: int = setting(1000, "Steps before the first update.", high=MAX_STEPS)
+    priority: float = setting(
+        0.0,
+        "α: draw positions by their value error to this power; 0 is uniform.",
+        high=2,
+        fixed=True,
+    )
+    importance: float = setting(1.0, "β: the exponent of the importance weights.", high=1)
+
+
+@dataclass(frozen=True)
+class Targets:
+    steps: int = setting(
+        5, "n: most rewards summed before a bootstrap.", low=1, high=1000, fixed=True
+    )
+    td_lambda: float = setting(0.9, "λ: mixes the 1- to n-step returns; 1 is n-step alone.", high=1)
+    bootstrap: str = setting(
+        "network",
+        "Bootstrap from the target network, or from the stored search value as in the paper.",
+        choices=("network", "search"),
+    )
+    network_rate: float = setting(
+        0.02, "How far the target network moves to the trained one per update.", low=1e-6, high=1
+    )
+    reanalyse: float = setting(
+        0.0, "Share of each batch that is searched again for fresh policies and values.", high=1
+    )
+    correction_age: int = setting(
+        0,
+        "EfficientZero's off-policy correction: n falls by one, down to 1, for each this many "
+        "steps of a sample's age; 0 is off.",
+        high=MAX_STEPS,
+    )
+
+
+@dataclass(frozen=True)
+class Loss:
+    unroll: int = setting(4, "K: steps of g that are trained through.", low=1, high=100, fixed=True)
+    starts: int = setting(
+        4,
+        "Consecutive positions that one draw from replay unrolls from. They share their targets' "
+        "cost.",
+        low=1,
+        high=1000,
+        fixed=True,
+    )
+    gradient_scale: float = setting(0.5, "Scales the latent's gradient at each step of g.", high=1)
+    policy: float = setting(1.0, "Weight of the policy loss.")
+    value: float = setting(1.0, "Weight of the value loss.")
+    reward: float = setting(4.0, "Weight of the reward loss.")
+    discount: float = setting(1.0, "Weight of the loss on the end of the episode.")
+    consistency: float = setting(2.0, "Weight of the loss between g's latent and h's.")
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    kind: str = setting(
+        "adamw", "AdamW, or SGD with momentum 0.9.", choices=("adamw", "sgd"), fixed=True
+    )
+    batch: int = setting(128, "Unrolls per update; a multiple of `loss.starts`.", low=1, high=2**20)
+    updates_per_step: float = setting(
+        0.125,
+        "Updates per environment step, whatever the number of environments.",
+        low=1e-9,
+        high=1000,
+    )
+    learning_rate: float = setting(2e-3, "The rate at the start.")
+    final_rate: float = setting(0.02, "The share of that rate left at the end.", high=1)
+    weight_decay: float = setting(1e-4, "Weight decay.")
+    max_gradient: float = setting(5.0, "Gradients are clipped to this norm.", low=1e-9)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: int = setting(100, "Episodes per evaluation; 0 skips evaluation.", high=10**7)
+    every: int = setting(0, "Steps between evaluations; 0 is only at the end.", high=MAX_STEPS)
+    max_steps: int = setting(
+        27_000, "An episode is cut off here and counted as capped.", low=1, high=MAX_STEPS
+    )
+
+
+@dataclass(frozen=True)
+class Output:
+    log_every: int = setting(2000, "Steps between lines of metrics.", low=1, high=MAX_STEPS)
+    checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.")
+
+
+@dataclass(frozen=True)
+class Config:
+    env: str = setting(
+        "gymnasium:CartPole-v1",
+        "`gymnasium:ID`, `minatar:GAME`, `pgx:GAME` or `file.py:NAME`.",
+        fixed=True,
+    )
+    algorithm: str = setting("muzero", "What to train.", choices=("muzero",), fixed=True)
+    seed: int = setting(
+        0, "The same seed on the same CPU gives the same run.", high=2**31 - 1, fixed=True
+    )
+    steps: int = setting(
+        200_000, "Budget in steps, summed over all environments; 0 is no limit.", high=MAX_STEPS
+    )
+    minutes: float = setting(0.0, "Budget in wall time; 0 is no limit.")
+    discount: float = setting(0.995, "γ.", high=1)
+    environment: Environment = Environment()
+    network: Network = Network()
+    search: Search = Search()
+    replay: Replay = Replay()
+    targets: Targets = Targets()
+    loss: Loss = Loss()
+    optimizer: Optimizer = Optimizer()
+    evaluation: Evaluation = Evaluation()
+    output: Output = Output()
+
+    @property
+    def window(self) -> int:
+        """Rows in one draw from replay: the starts, the last one's unroll, and its return."""
+        return self.loss.starts + self.loss.unroll + self.targets.steps

@@ -1,0 +1,51 @@
+"""Shows a run's progress on standard error: a bar in a terminal, plain lines elsewhere."""
+
+import time
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+SECONDS_PER_LINE = 5
+
+
+class Display:
+    def __init__(self, quiet: bool) -> None:
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
+        )
+        self._bar = Progress(
+            SpinnerColumn(),
+            BarColumn(bar_width=16),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("", total=1)
+        self._last_line = -float("inf")
+        if self._console.is_terminal:
+            self._bar.start()
+
+    def say(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True)
+
+    def working_on(self, activity: str) -> None:
+        self._bar.update(self._task, description=activity)
+        if not self._console.is_terminal:
+            self.say(activity)
+
+    def progress(
+        self, done: float, step: int, score: float | None, speed: float, seconds_left: float
+    ) -> None:
+        shown = "-" if score is None else f"{score:.4g}"
+        left = timedelta(seconds=round(min(seconds_left, 1e9)))
+        line = f"step {step:,}  return {shown}  {speed:,.0f} frames/s  {left} left"
+        self._bar.update(self._task, completed=done, description=line)
+        if not self._console.is_terminal and time.monotonic() > self._last_line + SECONDS_PER_LINE:
+            self._last_line = time.monotonic()
+            self.say(line)
+
+    def close(self) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()

@@ -1,0 +1,148 @@
+"""Steps each kind of environment through the same trainer."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from muzero.envs.compiled import CompiledEnv
+from muzero.envs.hosted import HostedEnv
+from muzero.envs.registry import Env
+from muzero.training import tally
+from muzero.training.trainer import Schedule, State, Trainer
+from muzero.types import Decision, Timestep
+
+_SCHEDULE = Schedule(np.float32(0), np.float32(0))
+_COUNT = np.int32(0)
+
+
+def _compile(pool: Executor, function: Any, *arguments: Any) -> Future[Callable[..., Any]]:
+    """Traces now, and compiles in the background while the next function is traced."""
+    return pool.submit(function.lower(*arguments).compile)
+
+
+class Driver:
+    """`advance` takes at most `ticks` steps of all environments, and stops at `until` steps.
+
+    Where the calls divide a run makes no difference to it.
+    """
+
+    env: Env
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        self._seed = np.int32(trainer.config.seed)
+        self._init = jax.jit(self._first_state)
+        self.abstract_state: State = self._init.eval_shape(self._seed)
+
+    def compile(self, pool: Executor) -> None:
+        raise NotImplementedError
+
+    def start(self, restored: State | None) -> State:
+        return restored or self._init(self._seed)
+
+    def advance(self, state: State, schedule: Schedule, ticks: int, until: int) -> State:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+    def _first_state(self, seed: Array) -> State:
+        raise NotImplementedError
+
+
+class CompiledDriver(Driver):
+    """Acting, search, replay and learning run in one compiled loop."""
+
+    env: CompiledEnv
+
+    def __init__(self, trainer: Trainer, env: CompiledEnv) -> None:
+        self.env = env
+        super().__init__(trainer)
+
+    def compile(self, pool: Executor) -> None:
+        loop = jax.jit(self._loop, donate_argnums=0)
+        self._compiled = _compile(pool, loop, self.abstract_state, _SCHEDULE, _COUNT, _COUNT)
+
+    def advance(self, state: State, schedule: Schedule, ticks: int, until: int) -> State:
+        return self._compiled.result()(state, schedule, np.int32(ticks), np.int32(until))
+
+    def tick(self, state: State, schedule: Schedule) -> State:
+        decision = self.trainer.act(state, schedule)
+        key = state.key_for("environment", state.replay.written)
+        episodes, timestep = self.env.step(state.episodes, decision.action, key)
+        state = self.trainer.record(state._replace(episodes=episodes), decision, timestep)
+        return self.trainer.learn(state, schedule)
+
+    def _loop(self, state: State, schedule: Schedule, ticks: Array, until: Array) -> State:
+        last = state.replay.written + ticks
+        return jax.lax.while_loop(
+            lambda state: (state.replay.written < last) & (state.steps < until),
+            lambda state: self.tick(state, schedule),
+            state,
+        )
+
+    def _first_state(self, seed: Array) -> State:
+        env_key, key = jax.random.split(jax.random.PRNGKey(seed))
+        episodes, timestep = self.env.reset(env_key, self.trainer.config.environment.count)
+        state = self.trainer.init(key, episodes, timestep)
+        counted = tally.note(state.learner.tally, tally.environment_faults(timestep))
+        return state._replace(learner=state.learner._replace(tally=counted))
+
+
+class HostedDriver(Driver):
+    """Python steps the environments while the device learns."""
+
+    def __init__(self, trainer: Trainer, env: HostedEnv) -> None:
+        self.env = env
+        super().__init__(trainer)
+        self._batch = env.open(trainer.config.environment.count)
+
+    def compile(self, pool: Executor) -> None:
+        trainer, state = self.trainer, self.abstract_state
+        self._learn = _compile(pool, jax.jit(trainer.learn, donate_argnums=0), state, _SCHEDULE)
+        act = jax.jit(trainer.act)
+        self._act = _compile(pool, act, state, _SCHEDULE)
+        decision: Decision = act.eval_shape(state, _SCHEDULE)
+        record = jax.jit(trainer.record, donate_argnums=0)
+        self._record = _compile(pool, record, state, decision, state.timestep)
+
+    def start(self, restored: State | None) -> State:
+        """Episodes on the host cannot be saved, so those under way are cut off and begun anew."""
+        state = super().start(restored)
+        self._fresh: Timestep | None = self._batch.reset(self.trainer.config.seed, int(state.steps))
+        cut_off = jax.device_put(np.ones(len(state.score), bool))
+        return state._replace(timestep=state.timestep._replace(final=cut_off))
+
+    def advance(self, state: State, schedule: Schedule, ticks: int, until: int) -> State:
+        act, learn, record = self._act.result(), self._learn.result(), self._record.result()
+        steps, final = int(state.steps), np.array(state.timestep.final)
+        for _ in range(ticks):
+            if steps >= until:
+                break
+            decision = act(state, schedule)
+            actions = np.asarray(decision.action)
+            state = learn(state, schedule)
+            timestep, self._fresh = self._fresh or self._batch.step(actions), None
+            state = record(state, decision, timestep)
+            steps, final = steps + np.sum(~final), np.asarray(timestep.final)
+        return state
+
+    def close(self) -> None:
+        self._batch.close()
+
+    def _first_state(self, seed: Array) -> State:
+        count, spec = self.trainer.config.environment.count, self.env.spec
+        zeros, legal = jnp.zeros(count, jnp.float32), jnp.ones((count, spec.num_actions), bool)
+        timestep = Timestep(spec.blank(count), legal, zeros, zeros, jnp.ones(count, bool))
+        return self.trainer.init(jax.random.PRNGKey(seed), None, timestep)
+
+
+def driver_for(trainer: Trainer, env: Env) -> Driver:
+    return (
+        CompiledDriver(trainer, env) if isinstance(env, CompiledEnv) else HostedDriver(trainer, env)
+    )

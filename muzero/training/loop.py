@@ -1,0 +1,191 @@
+"""The host's side of a run: it advances the driver, and logs, evaluates and saves in between."""
+
+import math
+import shlex
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import Any
+
+import jax
+import numpy as np
+
+from muzero import weights
+from muzero.errors import Interrupted, RunError
+from muzero.evaluation.episodes import Evaluator
+from muzero.folder import RunFolder
+from muzero.settings import MAX_STEPS
+from muzero.training import checkpoints, tally
+from muzero.training.display import Display
+from muzero.training.drivers import Driver
+from muzero.training.metrics import MetricsLog
+from muzero.training.signals import deferred_signals
+from muzero.training.trainer import Schedule, State
+
+# Calls stay short, for Ctrl-C and because XLA's memory on a CPU grows for as long as one runs.
+SECONDS_PER_CALL = 0.25
+MOST_TICKS_PER_CALL = 64
+
+
+class Loop:
+    """`began` is the `time.monotonic()` at which this stretch of the run was asked for."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        evaluator: Evaluator,
+        folder: RunFolder,
+        display: Display,
+        began: float,
+    ) -> None:
+        self.driver, self.evaluator, self.folder, self.display = driver, evaluator, folder, display
+        self.model, self.config = driver.trainer.model, driver.trainer.config
+        self._began = began
+        self._last_step = self.config.steps or MAX_STEPS
+        self._last_second = self.config.minutes * 60 or math.inf
+        self._score: float | None = None
+        self._warned_of_clipping = False
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def run(self) -> State:
+        """Trains to the end of the budget, from the folder's checkpoint if it has one."""
+        restored = None
+        if checkpoint := checkpoints.latest(self.folder.checkpoints):
+            restored, seconds = checkpoints.restore(checkpoint, self.driver.abstract_state)
+            if self._is_spent(int(restored.steps), seconds):
+                self.display.say(
+                    f"{self.folder.path} is finished, at step {int(restored.steps):,}. "
+                    "A larger steps= or minutes= extends it."
+                )
+                return restored
+            self._began -= seconds
+        try:
+            with ExitStack() as stack:
+                self._signals = stack.enter_context(deferred_signals())
+                self.folder.write_config(self.config)
+                state = self._start(restored, stack)
+                state = self._train(state)
+                self._save(state)
+                if self._signals:
+                    raise Interrupted(
+                        f"Stopped and saved at step {int(state.steps):,}. {self._how_to_resume}",
+                        self._signals[0],
+                    )
+                self.display.say(f"Saved to {self.folder.path} after {self.seconds:.0f} s.")
+                self._evaluate(state)
+        except RunError as error:
+            raise RunError(f"{error}. {self._what_is_left}") from error
+        except OSError as error:
+            message = f"Cannot write to {self.folder.path}: {error}. {self._what_is_left}"
+            raise RunError(message) from error
+        return state
+
+    def _start(self, restored: State | None, stack: ExitStack) -> State:
+        step = int(restored.steps) if restored else 0
+        device = jax.devices()[0].device_kind
+        self.display.say(f"Training on {self.config.env} from step {step:,}, on {device}.")
+        self.display.working_on("Compiling search and learning, which takes some seconds...")
+        with ThreadPoolExecutor() as pool:
+            self.driver.compile(pool)
+            started = pool.submit(self.driver.start, restored)
+            self._log = stack.enter_context(closing(MetricsLog(self.folder, step)))
+            checkpoints.checkpointer()
+        return started.result()
+
+    def _train(self, state: State) -> State:
+        output, every = self.config.output, self.config.evaluation.every or MAX_STEPS
+        step, ticks = int(state.steps), 1
+        first = self._logged = (step, self.seconds)
+        saved_at = self.seconds
+        while not (self._signals or self._is_spent(step, self.seconds)):
+            log_at, evaluate_at = ((step // n + 1) * n for n in (output.log_every, every))
+            until, before = min(log_at, evaluate_at, self._last_step), self.seconds
+            state = self.driver.advance(state, self._schedule(), ticks, until)
+            step, fault = int(state.steps), int(state.learner.tally.fault)
+            if fault >= 0:
+                raise RunError(f"{list(tally.FAULTS.values())[fault]} (by step {step:,})")
+            is_quick = self.seconds - before < SECONDS_PER_CALL
+            ticks = min(2 * ticks, MOST_TICKS_PER_CALL) if is_quick else max(ticks // 2, 1)
+            if step >= until:
+                state = self._write_metrics(state)
+            if evaluate_at <= step < self._last_step:
+                self._evaluate(state)
+            if self.seconds - saved_at >= output.checkpoint_seconds:
+                self._save(state)
+                saved_at = self.seconds
+            self._show(step, (step - first[0]) / (self.seconds - first[1]))
+        return state if self._signals or step == self._logged[0] else self._write_metrics(state)
+
+    def _is_spent(self, step: int, seconds: float) -> bool:
+        return step >= self._last_step or seconds >= self._last_second
+
+    def _schedule(self) -> Schedule:
+        if self.config.steps:
+            return Schedule(np.float32(1 / self.config.steps), np.float32(0))
+        return Schedule(np.float32(0), np.float32(self.seconds / self._last_second))
+
+    def _show(self, step: int, speed: float) -> None:
+        done = max(step / self._last_step, self.seconds / self._last_second)
+        left = min((self._last_step - step) / max(speed, 1e-9), self._last_second - self.seconds)
+        self.display.progress(done, step, self._score, speed, max(left, 0))
+
+    def _write_metrics(self, state: State) -> State:
+        """Logs the tally, and returns the state with it emptied."""
+        learner, step, now = state.learner, int(state.steps), self.seconds
+        row: dict[str, Any] = {
+            "step": step,
+            "seconds": round(now, 3),
+            "updates": int(learner.updates),
+            "frames_per_second": round((step - self._logged[0]) / (now - self._logged[1]), 1),
+            "reward_unit": float(learner.params["reward_unit"]),
+            **tally.means(learner.tally),
+        }
+        self._log.write(row)
+        self._logged, self._score = (step, now), row.get("return", self._score)
+        if row.get("clipped_targets", 0) > 0.01 and not self._warned_of_clipping:
+            self._warned_of_clipping = True
+            self.display.say("Values lie beyond the value head's bins. Raise network.support.")
+        empty = jax.device_put(jax.tree.map(np.zeros_like, learner.tally.sums))
+        return state._replace(learner=learner._replace(tally=learner.tally._replace(sums=empty)))
+
+    def _evaluate(self, state: State) -> None:
+        if not self.config.evaluation.episodes:
+            return
+        self.display.working_on("Evaluating...")
+        step = int(state.steps)
+        scores = self.evaluator.play(
+            state.learner.params, (self.config.seed, step), should_stop=lambda: bool(self._signals)
+        )
+        if scores:
+            self._log.write(
+                {
+                    "step": step,
+                    "seconds": round(self.seconds, 3),
+                    "eval_return": scores.mean,
+                    "eval_stderr": scores.stderr,
+                    "eval_capped": scores.capped,
+                }
+            )
+            self.display.say(f"Step {step:,}: {scores}")
+
+    def _save(self, state: State) -> None:
+        # The last update has not been through a search or a loss, which would have shown a NaN.
+        params = state.learner.params
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
+            raise RunError(tally.FAULTS["search"])
+        weights.save(self.folder.weights, self.model, params)
+        checkpoints.save(self.folder.checkpoints, state, self.seconds)
+
+    @property
+    def _how_to_resume(self) -> str:
+        return f"To go on: muzero resume {shlex.quote(str(self.folder.path))}"
+
+    @property
+    def _what_is_left(self) -> str:
+        checkpoint = checkpoints.latest(self.folder.checkpoints)
+        if not checkpoint:
+            return "The run stopped before its first checkpoint."
+        return f"The checkpoint at step {int(checkpoint.name):,} is intact. {self._how_to_resume}"

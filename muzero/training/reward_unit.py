@@ -1,0 +1,34 @@
+"""Chooses the unit in which the networks see rewards, so that their scale does not matter."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+
+class RewardStatistics(NamedTuple):
+    count: Array  # Of rewards other than 0.
+    mean_square: Array
+    recent: Array  # [environments]: each episode's discounted sum, looking back.
+    largest: Array  # The largest such sum in size, which stands in for the largest value.
+
+
+def create(environments: int) -> RewardStatistics:
+    return RewardStatistics(jnp.int32(0), jnp.float32(0), jnp.zeros(environments), jnp.float32(0))
+
+
+def update(
+    seen: RewardStatistics, reward: Array, final: Array, discount: float
+) -> RewardStatistics:
+    new = jnp.count_nonzero(reward).astype(jnp.int32)
+    count = seen.count + new
+    change = (jnp.sum(reward**2) - new * seen.mean_square) / jnp.maximum(count, 1)
+    recent = discount * seen.recent + reward
+    largest = jnp.maximum(seen.largest, jnp.abs(recent).max())
+    return RewardStatistics(count, seen.mean_square + change, jnp.where(final, 0, recent), largest)
+
+
+def unit(seen: RewardStatistics, limit: Array | float) -> Array:
+    """The typical reward, or more if values would come near the `limit` of the value head."""
+    size = jnp.maximum(jnp.sqrt(seen.mean_square), 1.5 * seen.largest / limit)
+    return jnp.where(size > 0, size, 1)

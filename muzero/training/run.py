@@ -1,0 +1,117 @@
+"""`muzero.train` and `muzero.resume`: check everything, then hand a folder to the loop."""
+
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+from muzero import config as configs
+from muzero.agent import Agent
+from muzero.envs import registry
+from muzero.errors import UsageError
+from muzero.evaluation.episodes import Evaluator
+from muzero.folder import RunFolder
+from muzero.models.learned import LearnedModel
+from muzero.networks.modules import Networks
+from muzero.settings import Config
+from muzero.training.display import Display
+from muzero.training.drivers import Driver, driver_for
+from muzero.training.loop import Loop
+from muzero.training.trainer import State, Trainer
+
+MOST_POSITIONS = 2**30  # Replay's positions, and sums of two of them, are counted in 32 bits.
+
+
+def train(
+    config: str | Path = "default",
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | Path | None = None,
+    env: str | registry.Factory | None = None,
+    networks: Networks | None = None,
+    quiet: bool = False,
+) -> Agent:
+    """Trains from a preset or a TOML file, in the folder `out` or a new one under runs/.
+
+    `overrides` has nested or dotted keys. `env` is a name, or a class or function that makes a
+    Gymnasium, pgx or native environment.
+    """
+    began = time.monotonic()
+    changes = configs.flatten(overrides or {})
+    if isinstance(env, str):
+        changes["env"], env = env, None
+    elif env is not None:
+        changes["env"] = registry.FROM_PYTHON + getattr(env, "__name__", "factory")
+    if networks is not None:
+        changes["network.kind"] = "custom"
+    settings = configs.read(config, changes)
+    if out is not None:
+        RunFolder(out).require_unused()
+    with closing(prepare(settings, env, networks)) as driver:
+        folder = RunFolder.numbered(Path(config).stem) if out is None else RunFolder(out)
+        with folder.locked():
+            folder.require_unused()
+            return _run(driver, folder, env, quiet, began)
+
+
+def resume(
+    run: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    env: registry.Factory | None = None,
+    networks: Networks | None = None,
+    quiet: bool = False,
+) -> Agent:
+    """Goes on with a run. Pass `env` and `networks` again if `train` was given them."""
+    began = time.monotonic()
+    folder = RunFolder(run)
+    folder.require_run()
+    with folder.locked():
+        settings = folder.read_config(overrides)
+        for key in configs.differences(folder.read_config(), settings):
+            if configs.SCHEMA[key][1].fixed:
+                raise UsageError(f"{key} cannot change in the middle of a run. Train a new one.")
+        with closing(prepare(settings, env, networks)) as driver:
+            return _run(driver, folder, env, quiet, began)
+
+
+def prepare(
+    config: Config, env: registry.Factory | None = None, networks: Networks | None = None
+) -> Driver:
+    """Builds and checks the parts of a run. Nothing is compiled, allocated or written."""
+    made = registry.make(env or config.env, config.environment)
+    driver = driver_for(Trainer(LearnedModel(config, made.spec, networks)), made)
+    _require_memory(config, driver.abstract_state)
+    return driver
+
+
+def _run(
+    driver: Driver, folder: RunFolder, env: registry.Factory | None, quiet: bool, began: float
+) -> Agent:
+    model = driver.trainer.model
+    agent = Agent(model, driver.abstract_state.learner.params, env or model.config.env)
+    evaluator = Evaluator(agent, driver.env, model.config.evaluation.episodes)
+    with closing(Display(quiet)) as display:
+        agent.params = Loop(driver, evaluator, folder, display, began).run().learner.params
+    return agent
+
+
+def _require_memory(config: Config, state: State) -> None:
+    replay, total = (
+        sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(part))
+        for part in (state.replay, state)
+    )
+    device = jax.devices()[0].memory_stats()  # None on a CPU.
+    free = device["bytes_limit"] if device else psutil.virtual_memory().available
+    if total > free:
+        raise UsageError(
+            f"This run needs {total / 1e9:,.1f} GB, of which replay takes {replay / 1e9:,.1f} GB "
+            f"for {config.replay.capacity:,} steps, but {free / 1e9:,.1f} GB is free. "
+            "Lower replay.capacity."
+        )
+    if config.replay.capacity > MOST_POSITIONS:
+        raise UsageError(f"replay.capacity must be at most {MOST_POSITIONS:,}.")

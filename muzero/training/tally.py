@@ -1,0 +1,101 @@
+"""Sums of training's figures, kept on the device between lines of metrics."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.objectives.loss import TERMS, Report
+from muzero.objectives.targets import Unrolls
+from muzero.types import Decision, Timestep
+
+_DIVERGED = "is NaN or infinite; a lower optimizer.learning_rate may help"
+FAULTS = {
+    "observation": "The environment gave an observation that is NaN or infinite",
+    "reward": "The environment gave a reward that is NaN or infinite",
+    "legal": "The environment marked every action illegal in an episode that was not over",
+    **{f"{term}_loss": f"The {term} loss {_DIVERGED}" for term in TERMS},
+    "gradient_norm": f"The loss's gradient {_DIVERGED}",
+    "search": f"The networks' output {_DIVERGED}",
+}
+
+
+class Tally(NamedTuple):
+    sums: dict[str, Array]  # Each [2, ...]: a total, and the count to divide it by.
+    fault: Array  # The first thing that went wrong, as an index into FAULTS; −1 if nothing has.
+
+
+def create(unroll: int) -> Tally:
+    names = ["return", "policy_entropy", "gradient_norm", "clipped_targets"]
+    shapes: dict[str, tuple[int, ...]] = dict.fromkeys(names + [f"{t}_loss" for t in TERMS], ())
+    shapes |= {"value_error": (unroll + 1,), "reward_error": (unroll,)}
+    sums = {name: jnp.zeros((2, *shape), jnp.float32) for name, shape in shapes.items()}
+    return Tally(sums, jnp.int32(-1))
+
+
+def environment_faults(timestep: Timestep) -> dict[str, Array]:
+    return {
+        "observation": ~_finite(timestep.observation),
+        "reward": ~_finite(timestep.reward),
+        "legal": ~timestep.legal.any(-1).all(),
+    }
+
+
+def note(tally: Tally, faults: dict[str, Array]) -> Tally:
+    fault = tally.fault
+    for name, happened in faults.items():
+        fault = jnp.where(happened & (fault < 0), list(FAULTS).index(name), fault)
+    return tally._replace(fault=fault)
+
+
+def add_step(
+    tally: Tally, moved: Array, decision: Decision, timestep: Timestep, score: Array
+) -> Tally:
+    entropy = jax.scipy.special.entr(decision.policy).sum(-1)
+    tally = note(tally, {"search": ~_finite(decision)} | environment_faults(timestep))
+    return _add(
+        tally,
+        {
+            "return": (jnp.sum(score * timestep.final), timestep.final.sum()),
+            "policy_entropy": (jnp.sum(entropy * moved), moved.sum()),
+        },
+    )
+
+
+def add_update(
+    tally: Tally, batch: Unrolls, report: Report, gradient_norm: Array, limit: Array | float
+) -> Tally:
+    scalars = {f"{term}_loss": loss for term, loss in report.losses.items()}
+    scalars["gradient_norm"] = gradient_norm
+    tally = note(tally, {name: ~_finite(value) for name, value in scalars.items()})
+    playing = batch.playing.sum(-1)
+    return _add(
+        tally,
+        {name: (value, 1) for name, value in scalars.items()}
+        | {
+            "clipped_targets": (jnp.sum(jnp.abs(batch.value[0]) > limit), playing[0]),
+            "value_error": (report.value_error.sum(-1), playing),
+            "reward_error": (report.reward_error.sum(-1), playing[:-1]),
+        },
+    )
+
+
+def means(tally: Tally) -> dict[str, Any]:
+    """On the host: the mean of each figure that has been counted at all."""
+    return {
+        name: (total / count.clip(min=1)).tolist()
+        for name, (total, count) in jax.device_get(tally.sums).items()
+        if count.any()
+    }
+
+
+def _add(tally: Tally, amounts: dict[str, tuple[Array, Any]]) -> Tally:
+    added = {
+        name: tally.sums[name] + jnp.array(pair, jnp.float32) for name, pair in amounts.items()
+    }
+    return tally._replace(sums=tally.sums | added)
+
+
+def _finite(tree: Any) -> Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

@@ -1,0 +1,207 @@
+"""Training as pure functions of one state: act, record, learn."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from muzero.models.learned import LearnedModel
+from muzero.objectives import targets
+from muzero.objectives.loss import unrolled_loss
+from muzero.planning import plan
+from muzero.replay import priorities, ring
+from muzero.training import reward_unit, tally
+from muzero.types import Decision, Params, Row, Timestep
+
+VALUE_ERROR_RATE = 0.01  # Of the moving average that scales values in search.
+
+
+class Learner(NamedTuple):
+    """All that an update changes."""
+
+    params: Params
+    target: Any  # A moving average of the networks.
+    optimizer: optax.OptState
+    priorities: priorities.Priorities | None
+    updates: Array
+    tally: tally.Tally
+
+
+class State(NamedTuple):
+    """All that a run needs to go on."""
+
+    learner: Learner
+    replay: ring.Ring
+    rewards: reward_unit.RewardStatistics
+    episodes: Any  # A compiled environment's state; None for one on the host.
+    timestep: Timestep  # What the agent acts on next.
+    score: Array  # [environments]: the return of each episode so far.
+    steps: Array
+    owed: Array  # Updates earned by steps and not yet made.
+    key: Array  # Never changes: each use folds in its purpose and a counter.
+
+    def key_for(self, purpose: str, counter: Array) -> Array:
+        stream = ("act", "environment", "learn").index(purpose)
+        return jax.random.fold_in(self.key[stream], counter)
+
+
+class Schedule(NamedTuple):
+    """How far through its budget a run is. An argument, so a new budget needs no compilation."""
+
+    per_step: Any  # 1 / steps, or 0 when schedules follow the clock.
+    by_clock: Any
+
+    def progress(self, state: State) -> Array:
+        return jnp.minimum(state.steps * self.per_step + self.by_clock, 1)
+
+
+class Trainer:
+    def __init__(self, model: LearnedModel) -> None:
+        self.model, self.config = model, model.config
+        settings = self.config.optimizer
+        decay = optax.add_decayed_weights(settings.weight_decay)
+        rules = {"adamw": (optax.scale_by_adam(), decay), "sgd": (decay, optax.trace(0.9))}
+        self._optimizer = optax.chain(
+            optax.clip_by_global_norm(settings.max_gradient), *rules[settings.kind]
+        )
+
+    def init(self, key: Array, episodes: Any, timestep: Timestep) -> State:
+        count = self.config.environment.count
+        length = self.config.replay.capacity // count
+        keys = jax.random.split(key, 4)
+        params = self.model.init(keys[0])
+        zeros = jnp.zeros(count, jnp.float32)
+        decision = Decision(jnp.zeros(count, jnp.int32), timestep.legal * jnp.float32(0), zeros)
+        learner = Learner(
+            params=params,
+            target=params["networks"],
+            optimizer=self._optimizer.init(params["networks"]),
+            priorities=priorities.create(length * count) if self.config.replay.priority else None,
+            updates=jnp.int32(0),
+            tally=tally.create(self.config.loss.unroll),
+        )
+        return State(
+            learner=learner,
+            replay=ring.create(_row(timestep, decision, timestep), length),
+            rewards=reward_unit.create(count),
+            episodes=episodes,
+            timestep=timestep,
+            score=zeros,
+            steps=jnp.int32(0),
+            owed=jnp.float32(0),
+            key=keys[1:],
+        )
+
+    def act(self, state: State, schedule: Schedule) -> Decision:
+        settings, params, legal = self.config.search, state.learner.params, state.timestep.legal
+        search_key, random_key = jax.random.split(state.key_for("act", state.replay.written))
+        root = self.model.root(params, state.timestep.observation)
+        progress = schedule.progress(state)
+        decision = plan(
+            self.model, settings, params, search_key, root, legal, explore=True, progress=progress
+        )
+        draws = jax.random.uniform(random_key, (len(legal), 1 + legal.shape[1]))
+        any_legal = jnp.argmax(jnp.where(legal, draws[:, 1:], -1), -1)
+        action = jnp.where(draws[:, 0] < settings.random_actions, any_legal, decision.action)
+        return decision._replace(action=action.astype(jnp.int32))
+
+    def record(self, state: State, decision: Decision, timestep: Timestep) -> State:
+        """Stores the move and its outcome, and counts the updates that it has earned."""
+        config, learner = self.config, state.learner
+        replay = ring.add(state.replay, _row(state.timestep, decision, timestep))
+        if learner.priorities:
+            admitted = priorities.admit(learner.priorities, replay, config.window)
+            learner = learner._replace(priorities=admitted)
+        rewards = reward_unit.update(
+            state.rewards, timestep.reward, timestep.final, config.discount
+        )
+        if config.network.scale_rewards:
+            unit = reward_unit.unit(rewards, self.model.value_head.limit)
+            learner = learner._replace(params=learner.params | {"reward_unit": unit})
+        moved = ~state.timestep.final
+        score = jnp.where(moved, state.score + timestep.reward, 0)
+        counted = tally.add_step(learner.tally, moved, decision, timestep, score)
+        steps = state.steps + moved.sum(dtype=jnp.int32)
+        warm = (steps >= config.replay.warmup) & (replay.written > config.window)
+        return state._replace(
+            learner=learner._replace(tally=counted),
+            replay=replay,
+            rewards=rewards,
+            timestep=timestep,
+            score=score,
+            steps=steps,
+            owed=state.owed + warm * moved.sum() * config.optimizer.updates_per_step,
+        )
+
+    def learn(self, state: State, schedule: Schedule) -> State:
+        """Makes the whole number of updates that are owed."""
+        settings = self.config.optimizer
+        rate = settings.learning_rate * (1 - (1 - settings.final_rate) * schedule.progress(state))
+        due = state.owed.astype(jnp.int32)
+        update = partial(self.update, state, rate)
+        learner = jax.lax.fori_loop(0, due, lambda _, learner: update(learner), state.learner)
+        return state._replace(learner=learner, owed=state.owed - due)
+
+    def sample(self, state: State, learner: Learner, key: Array) -> tuple[Array, Row, Array]:
+        """Windows from replay: their positions, their rows and their importance weights."""
+        config = self.config
+        count = config.optimizer.batch // config.loss.starts
+        if learner.priorities:
+            first = priorities.draw(learner.priorities, key, count)
+            weights = priorities.importance_weights(
+                learner.priorities, first, config.replay.importance
+            )
+        else:
+            first, weights = ring.draw(state.replay, key, count, config.window), jnp.ones(count)
+        positions = ring.following(state.replay, first, config.window)
+        return positions, ring.read(state.replay, positions), weights
+
+    def update(self, state: State, rate: Array, learner: Learner) -> Learner:
+        config, params = self.config, learner.params
+        sample_key, target_key = jax.random.split(state.key_for("learn", learner.updates))
+        positions, rows, weights = self.sample(state, learner, sample_key)
+        target = params | {"networks": learner.target}
+        age = ring.age(state.replay, positions[:, 0])
+        batch = targets.build(self.model, target, target_key, rows, age)
+
+        def loss(networks: Any) -> Any:
+            trained = params | {"networks": networks}
+            per_unroll = jnp.repeat(weights, config.loss.starts)
+            return unrolled_loss(self.model, trained, target, batch, per_unroll)
+
+        gradients, report = jax.grad(loss, has_aux=True)(params["networks"])
+        direction, optimizer = self._optimizer.update(
+            gradients, learner.optimizer, params["networks"]
+        )
+        networks = optax.tree.add_scale(params["networks"], -rate, direction)
+
+        errors = report.value_error[0]
+        mean_error = errors.sum() / jnp.maximum(batch.playing[0].sum(), 1)
+        value_error = optax.incremental_update(mean_error, params["value_error"], VALUE_ERROR_RATE)
+        ranked = learner.priorities
+        if ranked:
+            starts = positions[:, : config.loss.starts].ravel()
+            ranked = priorities.update(ranked, starts, errors, config.replay.priority)
+        return Learner(
+            params=params | {"networks": networks, "value_error": value_error},
+            target=optax.incremental_update(networks, learner.target, config.targets.network_rate),
+            optimizer=optimizer,
+            priorities=ranked,
+            updates=learner.updates + 1,
+            tally=tally.add_update(
+                learner.tally,
+                batch,
+                report,
+                optax.tree.norm(gradients),
+                self.model.value_head.limit,
+            ),
+        )
+
+
+def _row(before: Timestep, decision: Decision, after: Timestep) -> Row:
+    return Row(
+        before.observation, before.legal, before.final, *decision, after.reward, after.discount
+    )

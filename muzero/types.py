@@ -1,0 +1,45 @@
+"""The records that every part shares. Leading axes are the batch unless stated."""
+
+from typing import Any, NamedTuple
+
+from jax import Array
+
+Params = dict[str, Any]
+Observation = Any  # An array, or a dict or tuple of them.
+Latent = Any
+
+
+class Timestep(NamedTuple):
+    """What a step of the environment gives.
+
+    An episode's final observation has a timestep of its own, marked `final`. The step after it
+    ignores its action and starts the next episode.
+    """
+
+    observation: Observation
+    legal: Array
+    reward: Array  # For the player who just moved.
+    discount: Array  # 0 on termination, -1 if the turn passed, else 1; γ is not included.
+    final: Array  # Terminated or cut off.
+
+
+class Decision(NamedTuple):
+    action: Array
+    policy: Array  # The search's improved policy.
+    value: Array  # For the player to move, under that policy.
+
+
+class Row(NamedTuple):
+    """A position in replay, what was done there, and what came of it.
+
+    A `final` row is not experience. It only keeps an episode's last observation to bootstrap from.
+    """
+
+    observation: Observation
+    legal: Array
+    final: Array
+    action: Array
+    policy: Array
+    value: Array
+    reward: Array
+    discount: Array

@@ -1,0 +1,93 @@
+"""The weights file: an agent alone, as safetensors with JSON metadata."""
+
+import json
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from muzero.config import build
+from muzero.errors import UsageError
+from muzero.files import write_whole
+from muzero.models.learned import LearnedModel
+from muzero.networks.modules import Networks
+from muzero.spaces import Spec
+from muzero.types import Params
+
+FORMAT = 1
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """A pytree's arrays by their paths, which are the names under which they are stored."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def rebuild(like: Any, stored: dict[str, Any]) -> Any:
+    """The inverse of `named_leaves`, on the default device."""
+    leaves = [stored[name] for name in named_leaves(like)]
+    return jax.device_put(jax.tree.unflatten(jax.tree.structure(like), leaves))
+
+
+def first_misfit(like: Any, stored: dict[str, Any]) -> str | None:
+    """Describes the first stored array that the tree `like` has no place for, or lacks."""
+    wanted, found = (
+        {name: f"of shape {tuple(array.shape)}" for name, array in arrays.items()}
+        for arrays in (named_leaves(like), stored)
+    )
+    for name in wanted | found:
+        if wanted.get(name) != found.get(name):
+            return (
+                f"{name} is {found.get(name, 'absent')} but should be {wanted.get(name, 'absent')}"
+            )
+    return None
+
+
+def save(path: Path, model: LearnedModel, params: Params) -> None:
+    tensors = {name: np.array(leaf, order="C") for name, leaf in named_leaves(params).items()}
+    described = json.dumps({"config": asdict(model.config), "spec": model.spec.to_json()})
+    metadata = {"format": str(FORMAT), "agent": described, "crc32": _checksum(described, tensors)}
+    write_whole(path, safetensors.numpy.save(tensors, metadata))
+
+
+def read(path: Path, networks: Networks | None) -> tuple[LearnedModel, Params]:
+    """Nothing that the file names is imported or run."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if "agent" not in metadata:
+                raise ValueError("it describes no agent")
+            if int(metadata["format"]) > FORMAT:
+                raise UsageError(
+                    f"its format is {metadata['format']}, and this muzero reads up to {FORMAT}"
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata["crc32"] != _checksum(metadata["agent"], tensors):
+            raise ValueError("its checksum does not match")
+        described = json.loads(metadata["agent"])
+        config, spec = build(described["config"]), Spec.from_json(described["spec"])
+    except UsageError as error:
+        raise UsageError(f"{path} is from a newer muzero; upgrade to load it: {error}") from None
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"{path} is damaged or is not a muzero weights file: {error}. Get a fresh copy."
+        ) from None
+    model = LearnedModel(config, spec, networks)
+    like = jax.eval_shape(model.init, jax.ShapeDtypeStruct((2,), np.uint32))
+    if misfit := first_misfit(like, tensors):
+        raise UsageError(f"{path} does not fit the networks: {misfit}.")
+    return model, rebuild(like, tensors)
+
+
+def _checksum(described: str, tensors: dict[str, np.ndarray]) -> str:
+    checksum = zlib.crc32(described.encode())
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].tobytes(), checksum)
+    return f"{checksum:08x}"
