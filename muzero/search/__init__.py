@@ -1,5 +1,15 @@
-"""Batched tree search with the interface of mctx."""
+"""Batched tree search with the interface of mctx. It knows no network and no environment."""
 
-from mctx import gumbel_muzero_policy, muzero_policy
+from muzero.search.gumbel import gumbel_muzero_policy
+from muzero.search.puct import muzero_policy, timed_muzero_policy
+from muzero.search.qtransforms import qtransform_by_tree_min_max
+from muzero.search.reuse import empty_subtree, subtree_after
 
-__all__ = ["gumbel_muzero_policy", "muzero_policy"]
+__all__ = [
+    "empty_subtree",
+    "gumbel_muzero_policy",
+    "muzero_policy",
+    "qtransform_by_tree_min_max",
+    "subtree_after",
+    "timed_muzero_policy",
+]

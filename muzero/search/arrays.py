@@ -1,0 +1,52 @@
+"""Indexing and masking, in the forms that are quick to trace and to run."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def take(table: Array, index: Array) -> Array:
+    """`table[index]`, except that a negative index reads row 0."""
+    return table.at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def put(table: Array, index: Array | tuple[Array, ...], rows: Array) -> Array:
+    """`table[index] = rows`, except that a negative index writes nothing."""
+    return table.at[index].set(rows, mode="drop", wrap_negative_indices=False)
+
+
+def argmax(scores: Array, tie_order: Array | None = None) -> Array:
+    """The best column of each row. A tie goes to the lowest `tie_order`, then to the first.
+
+    Two plain reductions, which XLA vectorises where it does not vectorise `jnp.argmax`.
+    """
+    columns = scores.shape[-1]
+    rank = jnp.arange(columns, dtype=jnp.int32)
+    if tie_order is not None:
+        rank = rank + columns * tie_order
+    beaten = scores < scores.max(-1, keepdims=True)
+    return lax.rem(jnp.where(beaten, jnp.iinfo(jnp.int32).max, rank).min(-1), jnp.int32(columns))
+
+
+def mask_logits(logits: Array, invalid: Array | None) -> Array:
+    """Logits that give invalid actions no probability, and stay finite if all are invalid."""
+    if invalid is None:
+        return logits
+    if invalid.shape != logits.shape:
+        raise ValueError(f"invalid_actions has shape {invalid.shape}; expected {logits.shape}.")
+    lowest = jnp.finfo(logits.dtype).min
+    best = jnp.where(invalid, lowest, logits).max(-1, keepdims=True)
+    return jnp.where(invalid, lowest, logits - best)
+
+
+def simulation_keys(key: Array, count: int) -> Array:
+    """The key that mctx would give `recurrent_fn` in each simulation.
+
+    They are drawn outside the search loop, so XLA drops them for a model that ignores its key.
+    """
+
+    def draw(key: Array, _: None) -> tuple[Array, Array]:
+        key, _selection_key, model_key = jax.random.split(key, 3)
+        return key, model_key
+
+    return lax.scan(draw, key, length=count)[1]

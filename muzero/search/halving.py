@@ -1,0 +1,52 @@
+"""The timetable of Sequential Halving. It depends only on counts, so it is plain Python."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+
+def sweeps(candidates: int, simulations: int) -> list[int]:
+    """How many candidates each sweep visits. A sweep visits the best survivors once each.
+
+    Every round gets an equal share of the budget, but at least one sweep. Rounds of two
+    candidates use up what is left, and the last sweep stops when the budget does.
+    """
+    if candidates <= 1:
+        return [1] * simulations
+    rounds = (candidates - 1).bit_length()
+    sizes: list[int] = []
+    left = simulations
+    while left:
+        for _ in range(max(1, simulations // (rounds * candidates))):
+            if left:
+                sizes.append(min(candidates, left))
+                left -= sizes[-1]
+        candidates = max(2, candidates // 2)
+    return sizes
+
+
+def sweep_table(candidates: int, simulations: int) -> np.ndarray:
+    """Entry [m, i] is the sweep that simulation i belongs to, for a root with m candidates."""
+    rows = (sweeps(m, simulations) for m in range(candidates + 1))
+    return np.array([np.repeat(np.arange(len(sizes)), sizes) for sizes in rows], np.int32)
+
+
+class Run(NamedTuple):
+    """Consecutive waves of one width, which share compiled code."""
+
+    start: int  # The first simulation.
+    width: int
+    waves: int
+    deepest: int  # No leaf lies deeper: a sweep deepens a tree by one level at most.
+
+
+def runs(candidates: int, simulations: int) -> list[Run]:
+    """The sweeps as waves, grouped by width."""
+    found, start, depth = [], 0, 0
+    for width, group in itertools.groupby(sweeps(candidates, simulations)):
+        waves = len(list(group))
+        depth += waves
+        found.append(Run(start, width, waves, depth))
+        start += width * waves
+    return found

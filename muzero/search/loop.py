@@ -1,0 +1,222 @@
+"""One wave of simulations: descend, expand, back up. Every search is a loop over this.
+
+A wave runs `width` simulations in each of `batch` trees, in `width * batch` lanes. The
+simulations of one tree must leave its root by different actions, so that no two lanes meet.
+
+Lanes walk in step, so a walk lasts as long as the longest path. Where the rule allows it, each
+node therefore remembers its next action: the walk only follows pointers, and the rule is applied
+to a packed list of the nodes that the last backup changed.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import mctx
+from jax import Array, lax
+
+from muzero.search.arrays import put, take
+from muzero.search.nodes import NONE, Nodes, Stats, leaves, with_room
+
+Select = Callable[[Array], Array]  # From rows to the action that each of those nodes takes next.
+
+_SMALL_CHUNK = 64  # With fewer rows than this, starting an operation costs more than its work.
+
+
+class Rule(NamedTuple):
+    """How a search chooses below the root."""
+
+    selector: Callable[[Nodes], Select]
+    # From the rows and logits of childless nodes to their first action. Giving it promises that
+    # a node's choice changes only when the node is visited, and so may be remembered.
+    first_choice: Callable[[Array, Array], Array] | None = None
+
+
+class Forest(NamedTuple):
+    """A batch of trees in mid-search."""
+
+    nodes: Nodes
+    choice: Array  # [rows]: the action that each node remembers
+    stale: Array  # [rows]: starts with the rows whose choice is out of date
+    num_stale: Array
+
+
+def forest_of(nodes: Nodes, batch: int, simulations: int) -> Forest:
+    """The trees, with room for the simulations to come."""
+    num_stale = jnp.int32(len(nodes.parent) - batch)
+    nodes = with_room(nodes, simulations * batch)
+    rows = jnp.arange(len(nodes.parent), dtype=jnp.int32)
+    return Forest(nodes, jnp.zeros_like(rows), jnp.minimum(rows + batch, len(rows) - 1), num_stale)
+
+
+class _Edge(NamedTuple):
+    """Where each lane stands."""
+
+    parent: Array
+    action: Array
+    child: Array  # NONE if it is not expanded yet.
+    depth: Array  # The parent's.
+
+
+@dataclasses.dataclass(frozen=True)
+class Simulator:
+    """What stays fixed during a search."""
+
+    params: Any
+    recurrent_fn: mctx.RecurrentFn
+    rule: Rule
+    keys: Array  # One for each simulation.
+    batch: int
+    max_depth: Any = None
+
+    def wave(
+        self, forest: Forest, simulation: Any, root_actions: Array, deepest: int | None = None
+    ) -> Forest:
+        """Runs the simulations numbered from `simulation` on, which begin with `root_actions`.
+
+        `root_actions` has shape [width, batch]. `deepest` promises that no new leaf lies deeper,
+        which saves compiling loops that would run once at most.
+        """
+        select = self.rule.selector(forest.nodes)
+        if self.rule.first_choice:
+            if deepest is None or deepest > 2:
+                forest = forest._replace(choice=_refreshed(forest, select, root_actions.size))
+            select = functools.partial(take, forest.choice)
+        edge = self._descend(forest.nodes, select, root_actions, deepest)
+        new = self._expand(forest.nodes, simulation, edge)
+        first_row = len(forest.choice) - (len(self.keys) - simulation) * self.batch
+        forest = self._attach(forest, new, jnp.asarray(first_row, jnp.int32), edge.child)
+        return self._back_up(forest, new, edge.depth, deepest)
+
+    def _descend(
+        self, nodes: Nodes, select: Select, root_actions: Array, deepest: int | None
+    ) -> _Edge:
+        """Each lane's first edge that is not expanded yet, or that is at the depth limit."""
+
+        def follow(parent: Array, action: Array, depth: Array) -> _Edge:
+            index = parent * nodes.children.shape[-1] + action
+            return _Edge(parent, action, take(nodes.children.ravel(), index), depth)
+
+        def going(edge: _Edge) -> Array:
+            if self.max_depth is None:
+                return edge.child != NONE
+            return (edge.child != NONE) & (edge.depth + 1 < self.max_depth)
+
+        def step(edge: _Edge) -> _Edge:
+            moves = going(edge)
+            parent = lax.select(moves, edge.child, edge.parent)
+            action = lax.select(moves, select(parent), edge.action)
+            return follow(parent, action, edge.depth + moves)
+
+        roots = jnp.tile(jnp.arange(self.batch, dtype=jnp.int32), len(root_actions))
+        edge = follow(roots, root_actions.ravel(), jnp.zeros_like(roots))
+        if deepest == 1:
+            return edge._replace(child=jnp.full_like(roots, NONE))
+        if deepest == 2:
+            return step(edge)
+        return lax.while_loop(lambda edge: going(edge).any(), step, edge)
+
+    def _expand(self, nodes: Nodes, simulation: Any, edge: _Edge) -> Nodes:
+        """One call of the model, mapped over the wave so that it sees the caller's batch size."""
+
+        def evaluate(key: Array, action: Array, embedding: Any) -> Any:
+            step, embedding = self.recurrent_fn(self.params, key, action, embedding)
+            _check_step(step, self.batch, nodes.children.shape[-1])
+            return step, embedding
+
+        def like(x: Array, table: Array) -> Array:
+            return x if x.dtype == table.dtype else x.astype(table.dtype)
+
+        width = len(edge.parent) // self.batch
+        keys = lax.dynamic_slice_in_dim(self.keys, simulation, width)
+        inputs = edge.action, jax.tree.map(lambda table: take(table, edge.parent), nodes.embedding)
+        if width == 1:
+            step, embedding = evaluate(keys[0], *inputs)
+        else:
+            inputs = jax.tree.map(lambda x: x.reshape(width, self.batch, *x.shape[1:]), inputs)
+            outputs = jax.vmap(evaluate)(keys, *inputs)
+            step, embedding = jax.tree.map(lambda x: lax.collapse(x, 0, 2), outputs)
+        return jax.tree.map(like, leaves(step, embedding, edge.parent, edge.action), nodes)
+
+    def _attach(self, forest: Forest, new: Nodes, first_row: Array, child: Array) -> Forest:
+        nodes, choice = forest.nodes, forest.choice
+        rows = first_row + jnp.arange(len(child), dtype=jnp.int32)
+        if self.max_depth is not None:
+            # A node at the depth limit is evaluated again in place, and keeps its visits.
+            rows = jnp.where(child == NONE, rows, child)
+            stats = Stats.unpack(new.stats)
+            visits = stats.visits + Stats.unpack(take(nodes.stats, rows)).visits
+            new = new._replace(stats=stats._replace(visits=visits).pack())
+
+        def write(table: Array, block: Array) -> Array:
+            if self.max_depth is not None:
+                return put(table, rows, block)
+            return lax.dynamic_update_slice_in_dim(
+                table, block, first_row, 0, allow_negative_indices=False
+            )
+
+        if self.rule.first_choice:
+            choice = write(choice, self.rule.first_choice(rows, new.logits))
+        children = put(nodes.children, (new.parent, new.action), rows)
+        nodes = jax.tree.map(write, nodes, new)._replace(children=children)
+        return forest._replace(nodes=nodes, choice=choice)
+
+    def _back_up(self, forest: Forest, new: Nodes, depth: Array, deepest: int | None) -> Forest:
+        """Adds each leaf's return to its ancestors. Lanes share a root, so roots come last."""
+        nodes = forest.nodes
+        ends = jnp.cumsum(depth)  # Of each lane's stretch of the list of stale rows.
+
+        def step(level: Any, state: tuple[Array, ...]) -> tuple[Array, ...]:
+            table, stale, rows, returns = state
+            moves = level < depth
+            stats = Stats.unpack(take(table, rows))
+            return (
+                put(table, jnp.where(moves, rows, NONE), _visited(stats, returns, 1)),
+                put(stale, jnp.where(moves, ends - 1 - level, NONE), rows),
+                take(nodes.parent, rows),
+                lax.select(moves, stats.reward + stats.discount * returns, returns),
+            )
+
+        leaf = Stats.unpack(new.stats)
+        state = nodes.stats, forest.stale, new.parent, leaf.reward + leaf.discount * leaf.value
+        if deepest == 2:
+            state = step(0, state)
+        elif deepest != 1:
+            state = lax.fori_loop(0, depth.max(), step, state)
+        table, stale, _, returns = state
+        returns = returns.reshape(-1, self.batch)
+        roots = _visited(Stats.unpack(table[: self.batch]), returns.sum(0), len(returns))
+        nodes = nodes._replace(stats=lax.dynamic_update_slice_in_dim(table, roots, 0, 0))
+        return Forest(nodes, forest.choice, stale, ends[-1])
+
+
+def _refreshed(forest: Forest, select: Select, lanes: int) -> Array:
+    """Up-to-date choices. The last chunk runs past the stale rows, which does no harm."""
+    size = min(max(lanes, min(4 * lanes, _SMALL_CHUNK)), len(forest.stale))
+
+    def refresh(chunk: Array, choice: Array) -> Array:
+        rows = lax.dynamic_slice_in_dim(
+            forest.stale, chunk * size, size, allow_negative_indices=False
+        )
+        return put(choice, rows, select(rows))
+
+    return lax.fori_loop(
+        0, lax.div(forest.num_stale + size - 1, jnp.int32(size)), refresh, forest.choice
+    )
+
+
+def _visited(stats: Stats, total_return: Array, count: int) -> Array:
+    visits = stats.visits + count
+    value = (stats.value * stats.visits + total_return) / visits
+    return stats._replace(visits=visits, value=value).pack()
+
+
+def _check_step(step: mctx.RecurrentFnOutput, batch: int, actions: int) -> None:
+    for name in ("reward", "discount", "value", "prior_logits"):
+        shape = jnp.shape(getattr(step, name))
+        expected = (batch, actions) if name == "prior_logits" else (batch,)
+        if shape != expected:
+            raise ValueError(f"recurrent_fn returned {name} of shape {shape}; expected {expected}.")

@@ -1,0 +1,226 @@
+"""MuZero's search (Schrittwieser et al., 2020): PUCT for a count of simulations, or for a time."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import mctx
+from jax import Array, lax
+
+from muzero.search.arrays import argmax, mask_logits, simulation_keys, take
+from muzero.search.loop import Forest, Rule, Select, Simulator, forest_of
+from muzero.search.nodes import Nodes, plant, to_tree, view
+from muzero.search.qtransforms import QTransform, is_node_local, q_reader
+from muzero.search.reuse import graft
+
+# With less of the prior than this on legal actions, noise would drown what it says about them.
+_LEAST_LEGAL_MASS = 1e-4
+
+
+class _Setting(NamedTuple):
+    """The arrays that stay fixed during a search."""
+
+    params: Any
+    keys: Array
+    action_key: Array
+    tie_order: Array  # [batch, actions]
+    invalid: Array | None
+    max_depth: Any
+    pb_c_init: Any
+    pb_c_base: Any
+    temperature: Any
+
+
+def muzero_policy(
+    params: Any,
+    rng_key: Array,
+    root: mctx.RootFnOutput,
+    recurrent_fn: mctx.RecurrentFn,
+    num_simulations: int,
+    invalid_actions: Array | None = None,
+    max_depth: Any = None,
+    loop_fn: mctx.LoopFn = lax.fori_loop,
+    *,
+    qtransform: QTransform = mctx.qtransform_by_parent_and_siblings,
+    dirichlet_fraction: Any = 0.25,
+    dirichlet_alpha: Any = 0.3,
+    pb_c_init: Any = 1.25,
+    pb_c_base: Any = 19652,
+    temperature: Any = 1.0,
+    subtree: mctx.Tree | None = None,
+) -> mctx.PolicyOutput:
+    """PUCT search, in place of `mctx.muzero_policy`.
+
+    The arguments and the result are mctx's. With `subtree`, from `subtree_after`, the
+    simulations add to those that an earlier search spent on this position.
+    """
+    setting, forest = _begin(
+        params, rng_key, root, num_simulations, invalid_actions, max_depth,
+        dirichlet_fraction, dirichlet_alpha, pb_c_init, pb_c_base, temperature, subtree,
+    )  # fmt: skip
+    if num_simulations:
+        forest = _advance(setting, forest, 0, num_simulations, recurrent_fn, qtransform, loop_fn)
+    return _finish(setting, forest.nodes)
+
+
+def timed_muzero_policy(
+    params: Any,
+    rng_key: Array,
+    root: mctx.RootFnOutput,
+    recurrent_fn: mctx.RecurrentFn,
+    seconds: float,
+    max_simulations: int,
+    invalid_actions: Array | None = None,
+    max_depth: Any = None,
+    *,
+    qtransform: QTransform = mctx.qtransform_by_parent_and_siblings,
+    dirichlet_fraction: Any = 0.25,
+    dirichlet_alpha: Any = 0.3,
+    pb_c_init: Any = 1.25,
+    pb_c_base: Any = 19652,
+    temperature: Any = 1.0,
+    subtree: mctx.Tree | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> mctx.PolicyOutput:
+    """`muzero_policy` until `seconds` have passed or `max_simulations` have run; at least one runs.
+
+    It reads the clock between compiled calls, so call it outside `jax.jit`. Pass the same
+    `recurrent_fn` and `qtransform` objects each time, or it compiles again.
+    """
+    if max_simulations < 1:
+        raise ValueError(f"max_simulations is {max_simulations}; it must be at least 1.")
+    deadline = clock() + seconds
+    setting, forest = _compiled_begin(
+        params, rng_key, root, max_simulations, invalid_actions, max_depth,
+        dirichlet_fraction, dirichlet_alpha, pb_c_init, pb_c_base, temperature, subtree,
+    )  # fmt: skip
+    if isinstance(forest.stale, jax.core.Tracer):
+        raise TypeError("timed_muzero_policy reads a clock: call it outside jit, vmap and scan.")
+    done, count, now = 0, 1, clock()
+    while count:
+        forest = _compiled_advance(setting, forest, done, done + count, recurrent_fn, qtransform)
+        jax.block_until_ready(forest)
+        done += count
+        before, now = now, clock()
+        if now >= deadline:
+            break
+        # Plan for half of the time left, since simulations slow down as the tree deepens.
+        affordable = (deadline - now) / 2 * count / max(now - before, 1e-9)
+        count = min(int(min(max(affordable, 1), 4 * count)), max_simulations - done)
+    return _compiled_finish(setting, forest.nodes)
+
+
+def _begin(
+    params: Any,
+    key: Array,
+    root: mctx.RootFnOutput,
+    simulations: int,
+    invalid: Array | None,
+    max_depth: Any,
+    noise_fraction: Any,
+    noise_alpha: Any,
+    pb_c_init: Any,
+    pb_c_base: Any,
+    temperature: Any,
+    subtree: mctx.Tree | None,
+) -> tuple[_Setting, Forest]:
+    action_key, noise_key, search_key = jax.random.split(key, 3)
+    logits = _noisy_logits(noise_key, root.prior_logits, invalid, noise_fraction, noise_alpha)
+    nodes = plant(root.replace(prior_logits=logits))
+    if subtree is not None:
+        nodes = graft(nodes, subtree, invalid)
+    keys = simulation_keys(search_key, simulations)
+    tie_order = jax.random.bits(jax.random.fold_in(search_key, 3), logits.shape, jnp.uint8)
+    setting = _Setting(
+        params, keys, action_key, tie_order.astype(jnp.int32),
+        invalid, max_depth, pb_c_init, pb_c_base, temperature,
+    )  # fmt: skip
+    return setting, forest_of(nodes, len(logits), simulations)
+
+
+def _noisy_logits(
+    key: Array, logits: Array, invalid: Array | None, fraction: Any, alpha: Any
+) -> Array:
+    """The root's prior, mixed with Dirichlet noise, on the legal actions."""
+    prior = jax.nn.softmax(logits)
+    if invalid is not None:
+        legal_prior = jax.nn.softmax(mask_logits(logits, invalid))
+        legal_mass = jnp.where(invalid, 0, prior).sum(-1, keepdims=True)
+        prior = jnp.where(legal_mass >= _LEAST_LEGAL_MASS, prior, legal_prior)
+    if not (isinstance(fraction, int | float) and fraction == 0):
+        noise = jax.random.dirichlet(key, jnp.full(logits.shape[-1], alpha), logits.shape[:-1])
+        prior = (1 - fraction) * prior + fraction * noise
+    return mask_logits(_log(prior), invalid)
+
+
+def _advance(
+    setting: _Setting,
+    forest: Forest,
+    start: Any,
+    stop: Any,
+    recurrent_fn: mctx.RecurrentFn,
+    qtransform: QTransform,
+    loop_fn: mctx.LoopFn = lax.fori_loop,
+) -> Forest:
+    batch = len(setting.tie_order)
+    roots = jnp.arange(batch, dtype=jnp.int32)
+
+    def best(rows: Array, scores: Array) -> Array:
+        return argmax(scores, take(setting.tie_order, lax.rem(rows, jnp.int32(batch))))
+
+    def scorer(nodes: Nodes) -> Callable[[Array], Array]:
+        read_q = q_reader(qtransform, nodes, batch, setting.invalid)
+
+        def score(rows: Array) -> Array:
+            node = view(nodes, rows[:, None])
+            visits, base = node.node_visits, setting.pb_c_base
+            weight = jnp.sqrt(visits) * (setting.pb_c_init + jnp.log((visits + base + 1.0) / base))
+            return read_q(rows) + weight * take(nodes.prior, rows) / (
+                node.children_visits[:, 0] + 1
+            )
+
+        return score
+
+    def selector(nodes: Nodes) -> Select:
+        score = scorer(nodes)
+        return lambda rows: best(rows, score(rows))
+
+    rule = Rule(selector, best if is_node_local(qtransform) else None)
+    simulator = Simulator(
+        setting.params, recurrent_fn, rule, setting.keys, batch, setting.max_depth
+    )
+
+    def simulate(simulation: Any, forest: Forest) -> Forest:
+        scores = scorer(forest.nodes)(roots)
+        if setting.invalid is not None:
+            scores = jnp.where(setting.invalid, -jnp.inf, scores)
+        return simulator.wave(forest, simulation, argmax(scores, setting.tie_order)[None])
+
+    return loop_fn(start, stop, simulate, forest)
+
+
+def _finish(setting: _Setting, nodes: Nodes) -> mctx.PolicyOutput:
+    batch = len(setting.tie_order)
+    roots = jnp.arange(batch, dtype=jnp.int32)
+    weights = view(nodes, roots[:, None]).summary().visit_probs
+    logits = _log(weights)
+    temperature = jnp.maximum(setting.temperature, jnp.finfo(logits.dtype).tiny)
+    logits = (logits - logits.max(-1, keepdims=True)) / temperature
+    return mctx.PolicyOutput(
+        action=jax.random.categorical(setting.action_key, mask_logits(logits, setting.invalid)),
+        action_weights=weights,
+        search_tree=to_tree(nodes, batch, setting.invalid),
+    )
+
+
+def _log(probabilities: Array) -> Array:
+    return jnp.log(jnp.maximum(probabilities, jnp.finfo(probabilities.dtype).tiny))
+
+
+_compiled_begin = jax.jit(_begin, static_argnames="simulations")
+_compiled_advance = jax.jit(
+    _advance, static_argnames=("recurrent_fn", "qtransform"), donate_argnames="forest"
+)
+_compiled_finish = jax.jit(_finish)

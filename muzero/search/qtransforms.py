@@ -1,0 +1,72 @@
+"""The MuZero paper's Q transform, and the cheapest correct way to apply any Q transform."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mctx
+from jax import Array
+
+from muzero.search.nodes import NONE, Nodes, Stats, to_tree, view
+
+QTransform = Callable[[mctx.Tree, Any], Array]
+
+_NODE_LOCAL = (
+    mctx.qtransform_by_min_max,
+    mctx.qtransform_by_parent_and_siblings,
+    mctx.qtransform_completed_by_mix_value,
+)
+
+
+def qtransform_by_tree_min_max(tree: mctx.Tree, node_index: Any, *, epsilon: Any = 1e-8) -> Array:
+    """A node's Q values, scaled to [0, 1] by the lowest and highest Q in its (unbatched) tree.
+
+    Unvisited actions get 0. `epsilon` is the smallest range that Q is divided by.
+    """
+    q = tree.children_rewards + tree.children_discounts * tree.children_values
+    return _within(_bounds(q, tree.children_visits > 0), tree, node_index, epsilon=epsilon)
+
+
+def _bounds(q: Array, visited: Array, axis: int | None = None) -> tuple[Array, Array]:
+    return jnp.where(visited, q, jnp.inf).min(axis), jnp.where(visited, q, -jnp.inf).max(axis)
+
+
+def _within(bounds: tuple[Array, Array], tree: mctx.Tree, node: Any, epsilon: Any = 1e-8) -> Array:
+    low, high = bounds
+    scaled = (tree.qvalues(node) - low) / jnp.maximum(high - low, epsilon)
+    return jnp.where(tree.children_visits[node] > 0, scaled, 0)
+
+
+def _unwrap(qtransform: QTransform) -> tuple[Callable[..., Array], dict[str, Any]]:
+    if isinstance(qtransform, functools.partial):
+        return qtransform.func, qtransform.keywords
+    return qtransform, {}
+
+
+def is_node_local(qtransform: QTransform) -> bool:
+    """Whether the transform is known to read nothing but the node and its edges."""
+    return _unwrap(qtransform)[0] in _NODE_LOCAL
+
+
+def q_reader(
+    qtransform: QTransform, nodes: Nodes, batch: int, invalid: Array | None, extra: Any = None
+) -> Callable[[Array], Array]:
+    """A function from rows, of shape [width * batch], to their transformed Q values.
+
+    It holds until the trees next change; what depends on a whole tree is computed here, once.
+    """
+    if is_node_local(qtransform):
+        return lambda rows: jax.vmap(lambda node: qtransform(node, 0))(view(nodes, rows[:, None]))
+
+    function, options = _unwrap(qtransform)
+    if function is qtransform_by_tree_min_max:
+        stats = Stats.unpack(nodes.stats.reshape(-1, batch, nodes.stats.shape[-1]))
+        q = (stats.reward + stats.discount * stats.value).astype(nodes.raw_value.dtype)
+        bounds = _bounds(q, nodes.parent.reshape(-1, batch) != NONE, axis=0)
+        scale = jax.vmap(lambda bounds, node: _within(bounds, node, 0, **options))
+        return lambda rows: scale(bounds, view(nodes, rows[:, None]))
+
+    tree = to_tree(nodes, batch, invalid, extra)
+    return lambda rows: jax.vmap(qtransform)(tree, rows // batch)
