@@ -133,6 +133,18 @@ def test_loop_fn_runs_every_simulation(policy):
 
 
 @BOTH
+def test_traces_in_double_precision(policy):
+    with jax.enable_x64():
+        tables = random_tables(18)
+        tables = tables._replace(
+            value=tables.value.astype(float), logits=tables.logits.astype(float)
+        )
+        root, invalid = root_of(tables, np.arange(2)), np.zeros((2, 18))
+        out = jax.eval_shape(lambda: policy(tables, KEY, root, recurrent_fn, 40, invalid))
+    assert out.action_weights.dtype == out.search_tree.node_values.dtype == np.float64
+
+
+@BOTH
 def test_exports_for_accelerators(policy):
     tables = random_tables(18)
     function = jax.jit(lambda root: policy(tables, KEY, root, recurrent_fn, 20).action)

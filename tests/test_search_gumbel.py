@@ -20,6 +20,7 @@ from search_oracle import (
 from muzero.search import gumbel_muzero_policy, halving, qtransform_by_tree_min_max
 
 KEY = jax.random.key(0)
+ONE_BY_ONE = functools.partial(gumbel_muzero_policy, waves=False)
 
 
 def searcher(policy, tables, batch, simulations, model=recurrent_fn, **options):
@@ -85,11 +86,8 @@ def test_a_sweep_is_one_call_of_the_model_and_no_row_is_wasted():
 def test_picks_the_action_of_mctx():
     tables = random_tables(18)
     ours, theirs = (
-        searcher(policy, tables, 400, 32, **options)(ragged_mask(400, 18))
-        for policy, options in [
-            (gumbel_muzero_policy, {"waves": False}),
-            (mctx.gumbel_muzero_policy, {}),
-        ]
+        searcher(policy, tables, 400, 32)(ragged_mask(400, 18))
+        for policy in (ONE_BY_ONE, mctx.gumbel_muzero_policy)
     )
     assert np.mean(ours.action == theirs.action) >= 0.95
 
@@ -106,12 +104,25 @@ def noisy_model(tables, key, action, state):
         {"qtransform": functools.partial(qtransform_by_tree_min_max, epsilon=0.1)},
     ],
 )
-def test_two_candidates_give_the_whole_tree_of_mctx(options):
-    """With two candidates there is no halving, which is the one place where the searches differ."""
+def test_reranking_is_the_only_difference_from_mctx(options):
     ours, theirs = (
-        searcher(policy, random_tables(3), 16, 15, max_num_considered_actions=2, **options)()
-        for policy in (gumbel_muzero_policy, mctx.gumbel_muzero_policy)
+        searcher(policy, random_tables(7), 28, 30, **options)(ragged_mask(28, 7))
+        for policy in (
+            functools.partial(gumbel_muzero_policy, rerank=True),
+            mctx.gumbel_muzero_policy,
+        )
     )
     assert_same_tree(ours.search_tree, theirs.search_tree)
     np.testing.assert_array_equal(ours.action, theirs.action)
     np.testing.assert_allclose(ours.action_weights, theirs.action_weights, atol=1e-5)
+
+
+def test_waves_keep_a_depth_limit_as_mctx_does():
+    ours, theirs = (
+        searcher(policy, random_tables(2), 16, 12, max_depth=2)().search_tree
+        for policy in (gumbel_muzero_policy, mctx.gumbel_muzero_policy)
+    )
+    assert_valid_tree(ours)
+    np.testing.assert_array_equal(np.sort(ours.node_visits), np.sort(theirs.node_visits))
+    np.testing.assert_allclose(ours.summary().qvalues, theirs.summary().qvalues, atol=1e-5)
+    np.testing.assert_allclose(ours.summary().value, theirs.summary().value, atol=1e-5)

@@ -36,17 +36,16 @@ class Run(NamedTuple):
     """Consecutive waves of one width, which share compiled code."""
 
     start: int  # The first simulation.
+    first_sweep: int
     width: int
     waves: int
-    deepest: int  # No leaf lies deeper: a sweep deepens a tree by one level at most.
 
 
 def runs(candidates: int, simulations: int) -> list[Run]:
     """The sweeps as waves, grouped by width."""
-    found, start, depth = [], 0, 0
+    found, start, sweep = [], 0, 0
     for width, group in itertools.groupby(sweeps(candidates, simulations)):
         waves = len(list(group))
-        depth += waves
-        found.append(Run(start, width, waves, depth))
-        start += width * waves
+        found.append(Run(start, sweep, width, waves))
+        start, sweep = start + width * waves, sweep + waves
     return found

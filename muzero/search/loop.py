@@ -9,7 +9,6 @@ to a packed list of the nodes that the last backup changed.
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -40,6 +39,7 @@ class Forest(NamedTuple):
 
     nodes: Nodes
     choice: Array  # [rows]: the action that each node remembers
+    target: Array  # [rows]: the child that this action leads to
     stale: Array  # [rows]: starts with the rows whose choice is out of date
     num_stale: Array
 
@@ -49,7 +49,13 @@ def forest_of(nodes: Nodes, batch: int, simulations: int) -> Forest:
     num_stale = jnp.int32(len(nodes.parent) - batch)
     nodes = with_room(nodes, simulations * batch)
     rows = jnp.arange(len(nodes.parent), dtype=jnp.int32)
-    return Forest(nodes, jnp.zeros_like(rows), jnp.minimum(rows + batch, len(rows) - 1), num_stale)
+    return Forest(
+        nodes=nodes,
+        choice=jnp.zeros_like(rows),
+        target=jnp.full_like(rows, NONE),
+        stale=jnp.minimum(rows + batch, len(rows) - 1),  # Whatever a reused subtree brought.
+        num_stale=num_stale,
+    )
 
 
 class _Edge(NamedTuple):
@@ -80,25 +86,18 @@ class Simulator:
         `root_actions` has shape [width, batch]. `deepest` promises that no new leaf lies deeper,
         which saves compiling loops that would run once at most.
         """
-        select = self.rule.selector(forest.nodes)
-        if self.rule.first_choice:
-            if deepest is None or deepest > 2:
-                forest = forest._replace(choice=_refreshed(forest, select, root_actions.size))
-            select = functools.partial(take, forest.choice)
-        edge = self._descend(forest.nodes, select, root_actions, deepest)
-        new = self._expand(forest.nodes, simulation, edge)
+        if self.rule.first_choice and (deepest is None or deepest > 2):
+            forest = _refreshed(forest, self.rule.selector(forest.nodes), root_actions.size)
+        edge = self._descend(forest, root_actions, deepest)
+        new = self._expand(forest.nodes, simulation, edge, from_roots=deepest == 1)
         first_row = len(forest.choice) - (len(self.keys) - simulation) * self.batch
         forest = self._attach(forest, new, jnp.asarray(first_row, jnp.int32), edge.child)
         return self._back_up(forest, new, edge.depth, deepest)
 
-    def _descend(
-        self, nodes: Nodes, select: Select, root_actions: Array, deepest: int | None
-    ) -> _Edge:
+    def _descend(self, forest: Forest, root_actions: Array, deepest: int | None) -> _Edge:
         """Each lane's first edge that is not expanded yet, or that is at the depth limit."""
-
-        def follow(parent: Array, action: Array, depth: Array) -> _Edge:
-            index = parent * nodes.children.shape[-1] + action
-            return _Edge(parent, action, take(nodes.children.ravel(), index), depth)
+        nodes = forest.nodes
+        select = None if self.rule.first_choice else self.rule.selector(nodes)
 
         def going(edge: _Edge) -> Array:
             if self.max_depth is None:
@@ -108,18 +107,25 @@ class Simulator:
         def step(edge: _Edge) -> _Edge:
             moves = going(edge)
             parent = lax.select(moves, edge.child, edge.parent)
-            action = lax.select(moves, select(parent), edge.action)
-            return follow(parent, action, edge.depth + moves)
+            if select:
+                action = select(parent)
+                child = _child(nodes, parent, action)
+            else:
+                action, child = take(forest.choice, parent), take(forest.target, parent)
+            action = lax.select(moves, action, edge.action)
+            child = lax.select(moves, child, edge.child)
+            return _Edge(parent, action, child, edge.depth + moves)
 
         roots = jnp.tile(jnp.arange(self.batch, dtype=jnp.int32), len(root_actions))
-        edge = follow(roots, root_actions.ravel(), jnp.zeros_like(roots))
+        action = root_actions.ravel()
+        edge = _Edge(roots, action, _child(nodes, roots, action), jnp.zeros_like(roots))
         if deepest == 1:
             return edge._replace(child=jnp.full_like(roots, NONE))
         if deepest == 2:
             return step(edge)
         return lax.while_loop(lambda edge: going(edge).any(), step, edge)
 
-    def _expand(self, nodes: Nodes, simulation: Any, edge: _Edge) -> Nodes:
+    def _expand(self, nodes: Nodes, simulation: Any, edge: _Edge, from_roots: bool) -> Nodes:
         """One call of the model, mapped over the wave so that it sees the caller's batch size."""
 
         def evaluate(key: Array, action: Array, embedding: Any) -> Any:
@@ -130,14 +136,16 @@ class Simulator:
         def like(x: Array, table: Array) -> Array:
             return x if x.dtype == table.dtype else x.astype(table.dtype)
 
-        width = len(edge.parent) // self.batch
-        keys = lax.dynamic_slice_in_dim(self.keys, simulation, width)
-        inputs = edge.action, jax.tree.map(lambda table: take(table, edge.parent), nodes.embedding)
-        if width == 1:
-            step, embedding = evaluate(keys[0], *inputs)
+        actions = edge.action.reshape(-1, self.batch)
+        keys = lax.dynamic_slice_in_dim(self.keys, simulation, len(actions))
+        # Lanes that all start from the roots share what the model computes from those alone.
+        shared = from_roots or len(actions) == 1
+        parents = edge.parent[: self.batch] if shared else edge.parent.reshape(actions.shape)
+        embedding = jax.tree.map(lambda table: take(table, parents), nodes.embedding)
+        if len(actions) == 1:
+            step, embedding = evaluate(keys[0], actions[0], embedding)
         else:
-            inputs = jax.tree.map(lambda x: x.reshape(width, self.batch, *x.shape[1:]), inputs)
-            outputs = jax.vmap(evaluate)(keys, *inputs)
+            outputs = jax.vmap(evaluate, (0, 0, None if shared else 0))(keys, actions, embedding)
             step, embedding = jax.tree.map(lambda x: lax.collapse(x, 0, 2), outputs)
         return jax.tree.map(like, leaves(step, embedding, edge.parent, edge.action), nodes)
 
@@ -167,7 +175,7 @@ class Simulator:
     def _back_up(self, forest: Forest, new: Nodes, depth: Array, deepest: int | None) -> Forest:
         """Adds each leaf's return to its ancestors. Lanes share a root, so roots come last."""
         nodes = forest.nodes
-        ends = jnp.cumsum(depth)  # Of each lane's stretch of the list of stale rows.
+        ends = lax.cumsum(depth)  # Of each lane's stretch of the list of stale rows.
 
         def step(level: Any, state: tuple[Array, ...]) -> tuple[Array, ...]:
             table, stale, rows, returns = state
@@ -181,7 +189,8 @@ class Simulator:
             )
 
         leaf = Stats.unpack(new.stats)
-        state = nodes.stats, forest.stale, new.parent, leaf.reward + leaf.discount * leaf.value
+        returns = leaf.reward + leaf.discount * leaf.value
+        state: tuple[Array, ...] = nodes.stats, forest.stale, new.parent, returns
         if deepest == 2:
             state = step(0, state)
         elif deepest != 1:
@@ -190,22 +199,28 @@ class Simulator:
         returns = returns.reshape(-1, self.batch)
         roots = _visited(Stats.unpack(table[: self.batch]), returns.sum(0), len(returns))
         nodes = nodes._replace(stats=lax.dynamic_update_slice_in_dim(table, roots, 0, 0))
-        return Forest(nodes, forest.choice, stale, ends[-1])
+        return forest._replace(nodes=nodes, stale=stale, num_stale=ends[-1])
 
 
-def _refreshed(forest: Forest, select: Select, lanes: int) -> Array:
+def _refreshed(forest: Forest, select: Select, lanes: int) -> Forest:
     """Up-to-date choices. The last chunk runs past the stale rows, which does no harm."""
     size = min(max(lanes, min(4 * lanes, _SMALL_CHUNK)), len(forest.stale))
 
-    def refresh(chunk: Array, choice: Array) -> Array:
+    def refresh(chunk: Array, memory: tuple[Array, Array]) -> tuple[Array, Array]:
         rows = lax.dynamic_slice_in_dim(
             forest.stale, chunk * size, size, allow_negative_indices=False
         )
-        return put(choice, rows, select(rows))
+        action = select(rows)
+        choice, target = memory
+        return put(choice, rows, action), put(target, rows, _child(forest.nodes, rows, action))
 
-    return lax.fori_loop(
-        0, lax.div(forest.num_stale + size - 1, jnp.int32(size)), refresh, forest.choice
-    )
+    chunks = lax.div(forest.num_stale + size - 1, jnp.int32(size))
+    choice, target = lax.fori_loop(0, chunks, refresh, (forest.choice, forest.target))
+    return forest._replace(choice=choice, target=target)
+
+
+def _child(nodes: Nodes, rows: Array, action: Array) -> Array:
+    return take(nodes.children.ravel(), rows * nodes.children.shape[-1] + action)
 
 
 def _visited(stats: Stats, total_return: Array, count: int) -> Array:

@@ -114,6 +114,11 @@ def view(nodes: Nodes, rows: Array, invalid: Array | None = None, extra: Any = N
     )
 
 
+def edge_visits(nodes: Nodes, rows: Array) -> Array:
+    """How often the nodes in `rows` have taken each action."""
+    return view(nodes, rows[:, None]).children_visits[:, 0]
+
+
 def to_tree(nodes: Nodes, batch: int, invalid: Array | None, extra: Any = None) -> mctx.Tree:
     """The whole batch as an `mctx.Tree`."""
     if invalid is None:

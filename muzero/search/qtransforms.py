@@ -12,6 +12,7 @@ from jax import Array
 from muzero.search.nodes import NONE, Nodes, Stats, to_tree, view
 
 QTransform = Callable[[mctx.Tree, Any], Array]
+QReader = Callable[[Nodes], Callable[[Array], Array]]
 
 _NODE_LOCAL = (
     mctx.qtransform_by_min_max,
@@ -53,8 +54,9 @@ def is_node_local(qtransform: QTransform) -> bool:
 def q_reader(
     qtransform: QTransform, nodes: Nodes, batch: int, invalid: Array | None, extra: Any = None
 ) -> Callable[[Array], Array]:
-    """A function from rows, of shape [width * batch], to their transformed Q values.
+    """A function from rows to their transformed Q values.
 
+    Unless the transform is node-local, it takes one row of each tree, in order.
     It holds until the trees next change; what depends on a whole tree is computed here, once.
     """
     if is_node_local(qtransform):
