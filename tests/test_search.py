@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import mctx
 import numpy as np
 import pytest
-from search_oracle import random_tables, recurrent_fn, root_of
 
 from muzero.search import gumbel_muzero_policy, muzero_policy
+from tests.search_oracle import random_tables, recurrent_fn, root_of
 
 KEY = jax.random.key(0)
 BOTH = pytest.mark.parametrize("policy", [gumbel_muzero_policy, muzero_policy])

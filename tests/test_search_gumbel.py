@@ -6,7 +6,9 @@ import jax
 import mctx
 import numpy as np
 import pytest
-from search_oracle import (
+
+from muzero.search import gumbel_muzero_policy, halving, qtransform_by_tree_min_max
+from tests.search_oracle import (
     assert_same_tree,
     assert_valid_tree,
     gumbel_search,
@@ -16,8 +18,6 @@ from search_oracle import (
     recurrent_fn,
     root_of,
 )
-
-from muzero.search import gumbel_muzero_policy, halving, qtransform_by_tree_min_max
 
 KEY = jax.random.key(0)
 ONE_BY_ONE = functools.partial(gumbel_muzero_policy, waves=False)

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import mctx
 import numpy as np
 import pytest
-from search_oracle import (
+
+from muzero import search
+from tests.search_oracle import (
     assert_same_tree,
     assert_valid_tree,
     new_root,
@@ -17,8 +19,6 @@ from search_oracle import (
     recurrent_fn,
     root_of,
 )
-
-from muzero import search
 
 KEY = jax.random.key(0)
 TABLES = random_tables(4)
