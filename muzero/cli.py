@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import muzero
 from muzero import config
@@ -20,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if any(not hasattr(options, "settings") or word.startswith("-") for word in rest):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
-        options.overrides = config.parse_overrides([*getattr(options, "settings", ()), *rest])
+        options.settings = [*getattr(options, "settings", ()), *rest]
         options.command(options)
     except (UsageError, RunError, OSError) as error:
         print(f"muzero: {error}", file=sys.stderr)
@@ -63,6 +64,17 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--max-steps", type=int, metavar="N", help="the cap on an episode")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
 
+    sweep = command("sweep", _sweep)
+    sweep.add_argument(
+        "settings", nargs="+", metavar="CONFIG|key=value", help="configs, and overrides for all"
+    )
+    sweep.add_argument(
+        "--seeds", type=int, nargs="+", default=[1, 2, 3], metavar="N", help="default: 1 2 3"
+    )
+    sweep.add_argument("--out", default="runs/sweep", metavar="DIR", help="default: runs/sweep")
+    sweep.add_argument("--jobs", type=int, default=1, metavar="N", help="runs at once (default: 1)")
+    sweep.add_argument("--json", action="store_true", help="print one JSON object")
+
     presets = command("presets", _presets)
     presets.add_argument("name", nargs="?", metavar="NAME", help="the preset to print")
     return parser
@@ -70,15 +82,16 @@ def _parser() -> argparse.ArgumentParser:
 
 def _train(options: argparse.Namespace) -> None:
     """Train an agent."""
-    config.read(options.config, options.overrides)  # Reports a typo before JAX is imported.
+    overrides = config.parse_overrides(options.settings)
+    config.read(options.config, overrides)  # Reports a typo before JAX is imported.
     _cache_compilations()
-    muzero.train(options.config, options.overrides, out=options.out)
+    muzero.train(options.config, overrides, out=options.out)
 
 
 def _resume(options: argparse.Namespace) -> None:
     """Go on with a run from its last checkpoint."""
     _cache_compilations()
-    muzero.resume(options.run, options.overrides)
+    muzero.resume(options.run, config.parse_overrides(options.settings))
 
 
 def _evaluate(options: argparse.Namespace) -> None:
@@ -95,6 +108,23 @@ def _evaluate(options: argparse.Namespace) -> None:
         )
     figures = {name: getattr(scores, name) for name in ("mean", "stderr", "returns", "capped")}
     print(json.dumps(figures) if options.json else scores)
+
+
+def _sweep(options: argparse.Namespace) -> None:
+    """Train several configs and seeds, skip what is done, and print their scores."""
+    from muzero.sweep import sweep
+    from muzero.tables import print_table
+
+    overrides = config.parse_overrides(word for word in options.settings if "=" in word)
+    sources = [word for word in options.settings if "=" not in word]
+    configs = {Path(source).stem: config.read(source, overrides) for source in sources}
+    if not sources or len(configs) < len(sources):
+        raise UsageError("Name one or more presets or TOML files, each with a different name.")
+    rows = sweep(configs, options.seeds, Path(options.out), options.jobs)
+    if options.json:
+        print(json.dumps({"rows": rows}))
+    else:
+        print_table("Final scores, with 95% intervals over seeds", rows)
 
 
 def _presets(options: argparse.Namespace) -> None:
@@ -116,7 +146,7 @@ def _cache_compilations() -> None:
     import jax
     from platformdirs import user_cache_path
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(user_cache_path("muzero") / "jax"))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

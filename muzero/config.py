@@ -9,8 +9,6 @@ from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
-import tomli_w
-
 from muzero.errors import UsageError, suggest
 from muzero.settings import Config, Rule
 
@@ -63,6 +61,8 @@ def differences(first: Config, second: Config) -> list[str]:
 
 
 def to_toml(config: Config) -> str:
+    import tomli_w  # The accelerator benchmark reads settings without it.
+
     return tomli_w.dumps(asdict(config))
 
 
@@ -110,7 +110,8 @@ def _check_one(name: str, value: Any, kind: type, rule: Rule) -> Any:
         valid = (
             isinstance(value, numbers.Real)
             and not isinstance(value, bool)
-            and rule.low <= value <= min(rule.high, 1e38)
+            and not value < rule.low
+            and value <= min(rule.high, 1e38)
             and (kind is float or value % 1 == 0)
         )
     elif rule.choices:

@@ -50,16 +50,21 @@ def plan(
     else:
         output = search.muzero_policy(
             *arguments,
+            qtransform=search.qtransform_by_tree_min_max,
             dirichlet_fraction=settings.dirichlet_fraction * explore,
             dirichlet_alpha=settings.dirichlet_alpha,
             pb_c_init=settings.pb_c_init,
             pb_c_base=settings.pb_c_base,
-            temperature=temperature(settings, progress) if explore else 0.0,
+            temperature=temperature(settings, progress),
         )
     # The tree's own root value averages in every bad move that was tried.
     summary = output.search_tree.summary()
     values = jnp.where(summary.visit_counts > 0, summary.qvalues, root.value[:, None])
-    return Decision(output.action, output.action_weights, (output.action_weights * values).sum(-1))
+    action, policy = output.action, output.action_weights
+    if settings.kind == "puct" and not explore:
+        most_visited = policy == policy.max(-1, keepdims=True)
+        action = jnp.argmax(jnp.where(most_visited, values, -jnp.inf), -1)
+    return Decision(action, policy, (policy * values).sum(-1))
 
 
 def temperature(settings: Search, progress: Array | float) -> Array:

@@ -225,3 +225,7 @@ class Config:
     def window(self) -> int:
         """Rows in one draw from replay: the starts, the last one's unroll, and its return."""
         return self.loss.starts + self.loss.unroll + self.targets.steps
+
+    def is_spent(self, step: int, seconds: float) -> bool:
+        """Whether either budget has run out."""
+        return step >= (self.steps or MAX_STEPS) or 0 < self.minutes * 60 <= seconds

@@ -1,7 +1,7 @@
 """Describes an environment's observations and actions, and turns observations into floats."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import jax
@@ -92,8 +92,9 @@ def _dump(layout: Any) -> dict[str, Any]:
 
 def _parse(stored: dict[str, Any]) -> Any:
     if "field" in stored:
-        items = stored["field"].items()
-        return Field(**{key: tuple(v) if isinstance(v, list) else v for key, v in items})
+        field = Field(**stored["field"])
+        start = field.start if isinstance(field.start, int) else tuple(field.start)
+        return replace(field, shape=tuple(field.shape), start=start)
     if "dict" in stored:
         return {key: _parse(part) for key, part in stored["dict"]}
     return tuple(_parse(part) for part in stored["tuple"])

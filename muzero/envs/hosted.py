@@ -63,7 +63,7 @@ class HostedBatch:
         never = np.zeros(count, bool)
         return self._timestep(observation, np.zeros(count), never, never, info)
 
-    def step(self, actions: jax.Array) -> Timestep:
+    def step(self, actions: jax.Array | np.ndarray) -> Timestep:
         own_actions = np.asarray(actions) + self._spec.first_action
         with _blaming_the_environment():
             return self._timestep(*self._envs.step(own_actions))

@@ -1,4 +1,7 @@
-"""Makes the environment that a name or a factory stands for."""
+"""Makes the environment that a name or a factory stands for.
+
+Gymnasium and pgx are imported only when used: each takes a while, and pgx starts JAX's backend.
+"""
 
 import importlib.util
 import sys
@@ -6,16 +9,16 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import gymnasium
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from muzero.envs.compiled import CompiledEnv, NativeEnv
-from muzero.envs.hosted import HostedEnv, make_registered
 from muzero.errors import UsageError, suggest
 from muzero.settings import Environment
 
-Env = CompiledEnv | HostedEnv
+if TYPE_CHECKING:
+    from muzero.envs.hosted import HostedEnv
+
+Env: TypeAlias = "CompiledEnv | HostedEnv"
 Factory = Callable[[], Any]
 
 FROM_PYTHON = "python:"  # Stands in a run's settings for a factory, which cannot be stored.
@@ -27,14 +30,16 @@ def make(source: str | Factory, settings: Environment) -> Env:
         raise UsageError("env must be a name, or a class or function that makes the environment.")
     try:
         env = factory()
-        if isinstance(env, gymnasium.Env):
+        if _is_from("gymnasium", env):
+            from muzero.envs.hosted import HostedEnv
+
             with closing(env):
                 return HostedEnv(factory, env, settings.max_steps)
         if isinstance(env, NativeEnv):
             return CompiledEnv(env, settings.max_steps)
-        from muzero.envs.pgx_games import PgxEnv, pgx  # Importing pgx starts JAX's backend.
+        if _is_from("pgx", env):
+            from muzero.envs.pgx_games import PgxEnv
 
-        if isinstance(env, pgx.Env):
             return CompiledEnv(PgxEnv(env), settings.max_steps)
     except UsageError:
         raise
@@ -54,12 +59,18 @@ def is_built_in(name: str) -> bool:
     return name.count(":") == 1 and name.partition(":")[0] in ("gymnasium", "minatar", "pgx")
 
 
+def _is_from(library: str, env: Any) -> bool:
+    return library in sys.modules and isinstance(env, sys.modules[library].Env)
+
+
 def _factory(name: str, settings: Environment) -> Factory:
     file, _, attribute = name.rpartition(":")
     if file.endswith(".py"):
         return _from_file(Path(file).expanduser(), attribute)
     kind, _, game = name.partition(":")
     if kind == "gymnasium":
+        from muzero.envs.hosted import make_registered
+
         return partial(make_registered, game)
     if kind in ("minatar", "pgx"):
         from muzero.envs.pgx_games import MINATAR, make_game, make_minatar

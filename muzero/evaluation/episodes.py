@@ -3,7 +3,7 @@
 Each environment plays exactly one episode. Taking the first few to finish would favour short ones.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,7 +16,6 @@ from muzero.agent import Agent
 from muzero.config import check
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
-from muzero.envs.hosted import HostedEnv
 from muzero.errors import RunError, UsageError
 from muzero.types import Params, Timestep
 
@@ -88,7 +87,7 @@ class Evaluator:
                 for games in stages:
                     if should_stop():
                         return None
-                    if not self._goes_on(jax.device_get(games._replace(timestep=None))):
+                    if not self._goes_on(games):
                         break
             returns += np.asarray(games.score).tolist()
             capped += np.asarray(games.playing).tolist()
@@ -106,15 +105,15 @@ class Evaluator:
         )
         return decision.action - self._env.spec.first_action
 
-    def _hosted(self, params: Params, key: Any, entropy: tuple[int, ...]) -> Iterator[_Games]:
-        assert isinstance(self._env, HostedEnv)
+    def _hosted(self, params: Params, key: Any, entropy: tuple[int, ...]) -> Generator[_Games]:
+        assert not isinstance(self._env, CompiledEnv)
         with closing(self._env.open(self._count)) as batch:
             games = self._begin(batch.reset(*entropy))
             while True:
                 games = games.after(batch.step(self._choose(params, key, games)))
                 yield games
 
-    def _compiled(self, params: Params, key: Any, entropy: tuple[int, ...]) -> Iterator[_Games]:
+    def _compiled(self, params: Params, key: Any, entropy: tuple[int, ...]) -> Generator[_Games]:
         assert isinstance(self._env, CompiledEnv)
         episodes, timestep = self._env.reset(key, self._count)
         games = self._begin(timestep)

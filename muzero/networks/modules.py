@@ -32,10 +32,10 @@ class Networks(NamedTuple):
         )
 
 
-def _outputs(features: Array, *sizes: int) -> list[Array]:
-    """Output layers, which start at zero so that an untrained search has nothing to chase."""
-    flat = features.reshape(len(features), -1)
-    return [nn.Dense(size, kernel_init=nn.initializers.zeros)(flat) for size in sizes]
+def _output(name: str, size: int, features: Array) -> Array:
+    """An output layer, which starts at zero so that an untrained search has nothing to chase."""
+    layer = nn.Dense(size, kernel_init=nn.initializers.zeros, name=name)
+    return layer(features.reshape(len(features), -1))
 
 
 class Dynamics(nn.Module):
@@ -52,15 +52,13 @@ class Dynamics(nn.Module):
         self, latent: Array, action: Array, memory: Any
     ) -> tuple[Array, Array, Array, Any]:
         latent, features = self.body(latent, action)
-        if memory is None:
-            reward, discount = _outputs(features, self.reward_size, 3)
-        else:
+        discount = _output("discount", 3, features)
+        if memory is not None:
             cell = nn.OptimizedLSTMCell(
                 PREFIX_MEMORY, recurrent_kernel_init=nn.initializers.lecun_normal()
             )
-            memory, recalled = cell(memory, features.reshape(len(features), -1))
-            (reward,), (discount,) = _outputs(recalled, self.reward_size), _outputs(features, 3)
-        return latent, reward, discount, memory
+            memory, features = cell(memory, features.reshape(len(features), -1))
+        return latent, _output("reward", self.reward_size, features), discount, memory
 
 
 class Prediction(nn.Module):
@@ -71,8 +69,10 @@ class Prediction(nn.Module):
     value_size: int
 
     @nn.compact
-    def __call__(self, latent: Array) -> list[Array]:
-        return _outputs(self.body(latent), self.num_actions, self.value_size)
+    def __call__(self, latent: Array) -> tuple[Array, Array]:
+        features = self.body(latent)
+        policy = _output("policy", self.num_actions, features)
+        return policy, _output("value", self.value_size, features)
 
 
 class Projector(nn.Module):

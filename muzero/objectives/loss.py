@@ -58,7 +58,7 @@ def unrolled_loss(
         name: jnp.sum(jnp.where(mask, loss, 0) * depth_weights[-len(loss) :] * weights) / len(first)
         for name, (loss, mask) in terms.items()
     }
-    total = sum(getattr(settings, name) * loss for name, loss in losses.items())
+    total = jnp.array([getattr(settings, name) * loss for name, loss in losses.items()]).sum()
     return total, Report(
         losses,
         value_error=batch.playing * jnp.abs(model.value_head.predict(value) - batch.value),

@@ -2,22 +2,28 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
-from muzero.envs.hosted import HostedEnv
-from muzero.envs.registry import Env
+from muzero.models.learned import LearnedModel
+from muzero.networks.modules import Networks
+from muzero.settings import Config
 from muzero.training import tally
 from muzero.training.trainer import Schedule, State, Trainer
 from muzero.types import Decision, Timestep
 
+if TYPE_CHECKING:
+    from muzero.envs.hosted import HostedEnv
+
 _SCHEDULE = Schedule(np.float32(0), np.float32(0))
 _COUNT = np.int32(0)
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
 def _compile(pool: Executor, function: Any, *arguments: Any) -> Future[Callable[..., Any]]:
@@ -31,12 +37,13 @@ class Driver:
     Where the calls divide a run makes no difference to it.
     """
 
-    env: Env
+    env: registry.Env
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
         self._seed = np.int32(trainer.config.seed)
-        self._init = jax.jit(self._first_state)
+        # It runs once, so optimising it would cost more than it saves.
+        self._init = jax.jit(self._first_state, compiler_options=_UNOPTIMISED)
         self.abstract_state: State = self._init.eval_shape(self._seed)
 
     def compile(self, pool: Executor) -> None:
@@ -97,7 +104,7 @@ class CompiledDriver(Driver):
 class HostedDriver(Driver):
     """Python steps the environments while the device learns."""
 
-    def __init__(self, trainer: Trainer, env: HostedEnv) -> None:
+    def __init__(self, trainer: Trainer, env: "HostedEnv") -> None:
         self.env = env
         super().__init__(trainer)
         self._batch = env.open(trainer.config.environment.count)
@@ -142,7 +149,12 @@ class HostedDriver(Driver):
         return self.trainer.init(jax.random.PRNGKey(seed), None, timestep)
 
 
-def driver_for(trainer: Trainer, env: Env) -> Driver:
-    return (
-        CompiledDriver(trainer, env) if isinstance(env, CompiledEnv) else HostedDriver(trainer, env)
-    )
+def prepare(
+    config: Config, env: registry.Factory | None = None, networks: Networks | None = None
+) -> Driver:
+    """Builds the parts of a run. Nothing is compiled, allocated or written."""
+    made = registry.make(env or config.env, config.environment)
+    trainer = Trainer(LearnedModel(config, made.spec, networks))
+    if isinstance(made, CompiledEnv):
+        return CompiledDriver(trainer, made)
+    return HostedDriver(trainer, made)

@@ -18,7 +18,7 @@ from muzero.settings import MAX_STEPS
 from muzero.training import checkpoints, tally
 from muzero.training.display import Display
 from muzero.training.drivers import Driver
-from muzero.training.metrics import MetricsLog
+from muzero.training.metrics import MetricsLog, final_score, read_metrics
 from muzero.training.signals import deferred_signals
 from muzero.training.trainer import Schedule, State
 
@@ -55,7 +55,7 @@ class Loop:
         restored = None
         if checkpoint := checkpoints.latest(self.folder.checkpoints):
             restored, seconds = checkpoints.restore(checkpoint, self.driver.abstract_state)
-            if self._is_spent(int(restored.steps), seconds):
+            if self._is_finished(int(restored.steps), seconds):
                 self.display.say(
                     f"{self.folder.path} is finished, at step {int(restored.steps):,}. "
                     "A larger steps= or minutes= extends it."
@@ -69,13 +69,13 @@ class Loop:
                 state = self._start(restored, stack)
                 state = self._train(state)
                 self._save(state)
+                self._evaluate(state)
                 if self._signals:
                     raise Interrupted(
                         f"Stopped and saved at step {int(state.steps):,}. {self._how_to_resume}",
                         self._signals[0],
                     )
                 self.display.say(f"Saved to {self.folder.path} after {self.seconds:.0f} s.")
-                self._evaluate(state)
         except RunError as error:
             raise RunError(f"{error}. {self._what_is_left}") from error
         except OSError as error:
@@ -100,7 +100,7 @@ class Loop:
         step, ticks = int(state.steps), 1
         first = self._logged = (step, self.seconds)
         saved_at = self.seconds
-        while not (self._signals or self._is_spent(step, self.seconds)):
+        while not (self._signals or self.config.is_spent(step, self.seconds)):
             log_at, evaluate_at = ((step // n + 1) * n for n in (output.log_every, every))
             until, before = min(log_at, evaluate_at, self._last_step), self.seconds
             state = self.driver.advance(state, self._schedule(), ticks, until)
@@ -116,11 +116,15 @@ class Loop:
             if self.seconds - saved_at >= output.checkpoint_seconds:
                 self._save(state)
                 saved_at = self.seconds
-            self._show(step, (step - first[0]) / (self.seconds - first[1]))
+            if step > first[0]:
+                self._show(step, (step - first[0]) / (self.seconds - first[1]))
         return state if self._signals or step == self._logged[0] else self._write_metrics(state)
 
-    def _is_spent(self, step: int, seconds: float) -> bool:
-        return step >= self._last_step or seconds >= self._last_second
+    def _is_finished(self, step: int, seconds: float) -> bool:
+        scored = final_score(read_metrics(self.folder.metrics)) is not None
+        return self.config.is_spent(step, seconds) and (
+            scored or not self.config.evaluation.episodes
+        )
 
     def _schedule(self) -> Schedule:
         if self.config.steps:
@@ -129,7 +133,7 @@ class Loop:
 
     def _show(self, step: int, speed: float) -> None:
         done = max(step / self._last_step, self.seconds / self._last_second)
-        left = min((self._last_step - step) / max(speed, 1e-9), self._last_second - self.seconds)
+        left = min((self._last_step - step) / speed, self._last_second - self.seconds)
         self.display.progress(done, step, self._score, speed, max(left, 0))
 
     def _write_metrics(self, state: State) -> State:
@@ -152,7 +156,7 @@ class Loop:
         return state._replace(learner=learner._replace(tally=learner.tally._replace(sums=empty)))
 
     def _evaluate(self, state: State) -> None:
-        if not self.config.evaluation.episodes:
+        if self._signals or not self.config.evaluation.episodes:
             return
         self.display.working_on("Evaluating...")
         step = int(state.steps)

@@ -17,6 +17,11 @@ def read_metrics(path: Path) -> list[Metrics]:
     return [json.loads(line) for line in text.split("\n")[:-1] if line]
 
 
+def final_score(rows: list[Metrics]) -> float | None:
+    """The evaluation that followed the last training, if one did."""
+    return rows[-1].get("eval_return") if rows else None
+
+
 class MetricsLog:
     def __init__(self, folder: RunFolder, step: int) -> None:
         """Goes on from `step`. Later lines describe work that a crash lost, so they are dropped."""

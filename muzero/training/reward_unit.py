@@ -7,8 +7,8 @@ from jax import Array
 
 
 class RewardStatistics(NamedTuple):
-    count: Array  # Of rewards other than 0.
-    mean_square: Array
+    nonzero: Array  # How many rewards have not been 0.
+    mean_square: Array  # Of those.
     recent: Array  # [environments]: each episode's discounted sum, looking back.
     largest: Array  # The largest such sum in size, which stands in for the largest value.
 
@@ -21,7 +21,7 @@ def update(
     seen: RewardStatistics, reward: Array, final: Array, discount: float
 ) -> RewardStatistics:
     new = jnp.count_nonzero(reward).astype(jnp.int32)
-    count = seen.count + new
+    count = seen.nonzero + new
     change = (jnp.sum(reward**2) - new * seen.mean_square) / jnp.maximum(count, 1)
     recent = discount * seen.recent + reward
     largest = jnp.maximum(seen.largest, jnp.abs(recent).max())

@@ -15,13 +15,12 @@ from muzero.envs import registry
 from muzero.errors import UsageError
 from muzero.evaluation.episodes import Evaluator
 from muzero.folder import RunFolder
-from muzero.models.learned import LearnedModel
 from muzero.networks.modules import Networks
 from muzero.settings import Config
 from muzero.training.display import Display
-from muzero.training.drivers import Driver, driver_for
+from muzero.training.drivers import Driver, prepare
 from muzero.training.loop import Loop
-from muzero.training.trainer import State, Trainer
+from muzero.training.trainer import State
 
 MOST_POSITIONS = 2**30  # Replay's positions, and sums of two of them, are counted in 32 bits.
 
@@ -52,6 +51,7 @@ def train(
     if out is not None:
         RunFolder(out).require_unused()
     with closing(prepare(settings, env, networks)) as driver:
+        _require_memory(settings, driver.abstract_state)
         folder = RunFolder.numbered(Path(config).stem) if out is None else RunFolder(out)
         with folder.locked():
             folder.require_unused()
@@ -76,17 +76,8 @@ def resume(
             if configs.SCHEMA[key][1].fixed:
                 raise UsageError(f"{key} cannot change in the middle of a run. Train a new one.")
         with closing(prepare(settings, env, networks)) as driver:
+            _require_memory(settings, driver.abstract_state)
             return _run(driver, folder, env, quiet, began)
-
-
-def prepare(
-    config: Config, env: registry.Factory | None = None, networks: Networks | None = None
-) -> Driver:
-    """Builds and checks the parts of a run. Nothing is compiled, allocated or written."""
-    made = registry.make(env or config.env, config.environment)
-    driver = driver_for(Trainer(LearnedModel(config, made.spec, networks)), made)
-    _require_memory(config, driver.abstract_state)
-    return driver
 
 
 def _run(

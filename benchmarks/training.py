@@ -1,0 +1,86 @@
+"""Training's frames per second, and where the time goes.
+
+    python -m benchmarks.training [CONFIG] [key=value ...]
+
+The whole step is timed as it really runs. Each part is then compiled and timed alone, so the parts
+need not add up to the whole.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from benchmarks.output import Row, show
+from benchmarks.timing import TICKS, Training, median_seconds
+from muzero import config as configs
+from muzero.envs.compiled import CompiledEnv
+from muzero.training.trainer import State
+
+
+def measure(training: Training) -> Row:
+    config, trainer, env = training.config, training.driver.trainer, training.driver.env
+    count, schedule = config.environment.count, training.schedule
+    training.run_to(config.replay.warmup + 2 * count * config.window)
+    whole = median_seconds(training.advance, budget=3) / TICKS
+    decision = jax.jit(trainer.act)(training.state, schedule)
+    updates = count * config.optimizer.updates_per_step
+
+    def search(state: State, key: Array) -> tuple[State, Any]:
+        return state, trainer.act(state._replace(key=state.key + key), schedule)
+
+    def store(state: State, key: Array) -> tuple[State, Any]:
+        return trainer.record(state, decision, state.timestep)._replace(owed=state.owed), None
+
+    def sample(state: State, key: Array) -> tuple[State, Any]:
+        return state, trainer.sample(state, state.learner, key)
+
+    def update(state: State, key: Array) -> tuple[State, Any]:
+        return state._replace(learner=trainer.update(state, jnp.float32(0), state.learner)), None
+
+    def environment(state: State, key: Array) -> tuple[State, Any]:
+        assert isinstance(env, CompiledEnv)
+        episodes, timestep = env.step(state.episodes, decision.action, key)
+        return state._replace(episodes=episodes, timestep=timestep), None
+
+    if isinstance(env, CompiledEnv):
+        stepping = _seconds_each(training, environment)
+    else:
+        batch, actions = env.open(count), np.asarray(decision.action)
+        batch.reset(0)
+        stepping = median_seconds(lambda: batch.step(actions))
+    sampling = _seconds_each(training, sample)
+    return {
+        "env": config.env,
+        "environments": count,
+        "frames_per_second": count / whole,
+        "step_ms": whole * 1e3,
+        "environment_ms": stepping * 1e3,
+        "search_ms": _seconds_each(training, search) * 1e3,
+        "replay_ms": (_seconds_each(training, store) + updates * sampling) * 1e3,
+        "learning_ms": updates * (_seconds_each(training, update) - sampling) * 1e3,
+    }
+
+
+def _seconds_each(training: Training, part: Callable[[State, Array], tuple[State, Any]]) -> float:
+    def guarded(state: State, key: Array) -> tuple[State, Any]:
+        # The barrier stops XLA from lifting out of the loop what a real run does at every step.
+        return part(*jax.lax.optimization_barrier((state, key)))
+
+    repeated = jax.jit(lambda state, keys: jax.lax.scan(guarded, state, keys), donate_argnums=0)
+    keys = jax.random.split(jax.random.PRNGKey(0), TICKS)
+
+    def call() -> Any:
+        training.state, outputs = repeated(training.state, keys)
+        return training.state, outputs
+
+    return median_seconds(call, budget=0.5) / TICKS
+
+
+if __name__ == "__main__":
+    name, *settings = sys.argv[1:] or ["minatar_breakout"]
+    show("Training", [measure(Training(configs.read(name, configs.parse_overrides(settings))))])

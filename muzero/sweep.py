@@ -1,0 +1,118 @@
+"""Trains several configs and seeds, each in a process of its own, and sums up their scores."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+from scipy.special import stdtrit
+
+from muzero import config as configs
+from muzero.errors import RunError, UsageError
+from muzero.folder import RunFolder
+from muzero.settings import Config
+from muzero.tables import Row
+from muzero.training.metrics import final_score, read_metrics
+
+LOG = "sweep.log"
+
+
+def sweep(named: Mapping[str, Config], seeds: Sequence[int], out: Path, jobs: int = 1) -> list[Row]:
+    """One row for each config. Finished runs under `out` are kept, and unfinished ones resumed."""
+    if jobs < 1:
+        raise UsageError(f"jobs must be at least 1, not {jobs}.")
+    seeds = [configs.check("seed", seed) for seed in dict.fromkeys(seeds)]
+    runs = [
+        (run_folder(out, name, seed), replace(config, seed=seed))
+        for seed in seeds
+        for name, config in named.items()
+    ]
+    for folder, config in runs:
+        _check(folder, config)
+    waiting = [(folder, config) for folder, config in runs if not _is_done(folder, config)]
+    print(f"{len(runs) - len(waiting)} of {len(runs)} runs are done already.", file=sys.stderr)
+    _train_all(waiting, jobs)
+    return [_summarise(name, [run_folder(out, name, seed) for seed in seeds]) for name in named]
+
+
+def run_folder(out: Path, name: str, seed: int) -> RunFolder:
+    return RunFolder(out / name / f"seed-{seed}")
+
+
+def interval(scores: Sequence[float]) -> float | None:
+    """Half the width of Student's 95% interval for the mean."""
+    if len(scores) < 2:
+        return None
+    return float(stdtrit(len(scores) - 1, 0.975) * statistics.stdev(scores) / len(scores) ** 0.5)
+
+
+def _check(folder: RunFolder, config: Config) -> None:
+    if not config.evaluation.episodes:
+        raise UsageError("A sweep compares final scores, so evaluation.episodes cannot be 0.")
+    if not folder.config.exists():
+        folder.require_unused()
+    elif changed := configs.differences(folder.read_config(), config):
+        raise UsageError(
+            f"{folder.path} holds a run with another {changed[0]}. Choose another --out."
+        )
+
+
+def _is_done(folder: RunFolder, config: Config) -> bool:
+    rows = read_metrics(folder.metrics)
+    return final_score(rows) is not None and config.is_spent(rows[-1]["step"], rows[-1]["seconds"])
+
+
+def _train_all(waiting: list[tuple[RunFolder, Config]], jobs: int) -> None:
+    running: dict[int, tuple[RunFolder, subprocess.Popen]] = {}
+    try:
+        while waiting or running:
+            for slot in range(jobs):
+                if slot in running and running[slot][1].poll() is not None:
+                    _report(*running.pop(slot))
+                if slot not in running and waiting:
+                    folder, config = waiting.pop(0)
+                    running[slot] = folder, _launch(folder, config, slot, jobs)
+            time.sleep(0.1)
+    finally:
+        for _, process in running.values():
+            process.terminate()  # It saves, and the next sweep resumes it.
+            process.wait()
+
+
+def _launch(folder: RunFolder, config: Config, slot: int, jobs: int) -> subprocess.Popen:
+    with folder.locked():
+        folder.write_config(config)
+    print(f"Training {folder.path}", file=sys.stderr)
+    with (folder.path / LOG).open("ab") as log:
+        command = [sys.executable, "-m", "muzero", "resume", str(folder.path.resolve())]
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+    # Runs side by side are faster on cores of their own. macOS cannot assign cores.
+    with suppress(AttributeError):
+        cores = psutil.Process().cpu_affinity()
+        psutil.Process(process.pid).cpu_affinity(cores[slot::jobs] or cores)
+    return process
+
+
+def _report(folder: RunFolder, process: subprocess.Popen) -> None:
+    if process.returncode:
+        log = (folder.path / LOG).read_text(errors="replace").strip()
+        cause = log.rpartition("\n")[2].removeprefix("muzero: ")
+        raise (UsageError if process.returncode == 2 else RunError)(f"{folder.path}: {cause}")
+
+
+def _summarise(name: str, folders: list[RunFolder]) -> Row:
+    finals = [read_metrics(folder.metrics)[-1] for folder in folders]
+    scores = [row["eval_return"] for row in finals]
+    return {
+        "config": name,
+        "mean": statistics.fmean(scores),
+        "interval": interval(scores),
+        "scores": scores,
+        "capped_episodes": sum(row["eval_capped"] for row in finals),
+        "longest_seconds": max(row["seconds"] for row in finals),
+    }

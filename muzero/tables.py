@@ -1,0 +1,28 @@
+"""Prints rows of figures as a table."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Row = dict[str, Any]
+
+
+def print_table(title: str, rows: list[Row], *, stderr: bool = False) -> None:
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    table = Table(*(name.replace("_", " ") for name in columns), title=Text(title))
+    for row in rows:
+        table.add_row(*(Text(_cell(row.get(name))) for name in columns))
+    console = Console(stderr=stderr)
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_cell, value))
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "" if value is None else str(value)

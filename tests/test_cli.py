@@ -1,0 +1,116 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+import tomllib
+
+import jax
+import pytest
+
+from muzero.cli import main
+from muzero.training.metrics import read_metrics
+from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train cartpol", "Did you mean 'cartpole'"),
+        ("train cartpole stepz=1", "Did you mean 'steps'"),
+        ("train cartpole --out a stepz=1", "Did you mean 'steps'"),
+        ("train cartpole env=CartPole-v1", "Write gymnasium:ID"),
+        ("train cartpole env=gymnasium:CartPol-v1", "CartPole"),
+        ("train cartpole env=minatar:brakeout", "Did you mean 'breakout'"),
+        ("train cartpole env=pgx:chess2", "Did you mean 'chess'"),
+        ("train cartpole env=pgx:tic_tac_toe", "has 2 players"),
+        ("train cartpole env=gymnasium:Pendulum-v1", "is continuous"),
+        ("train cartpole env=missing.py:Env", "missing.py does not exist"),
+        ("train cartpole env=PROBES:Romms", "Did you mean 'Rooms'"),
+        ("train cartpole env=PROBES:fixed_lengths", "is not a Gymnasium or pgx environment"),
+        ("train minatar_breakout replay.capacity=1e12", "replay takes 432,000.0 GB"),
+        ("resume nowhere", "not a run folder"),
+        ("eval nowhere", "does not exist"),
+        ("eval .", "not a saved run"),
+        ("eval pretrained:cartpol", "Did you mean 'cartpole'"),
+        ("eval pretrained:cartpole --episodes 0", "episodes must be at least 1"),
+        ("eval pretrained:cartpole --simulations -1", "simulations"),
+        ("eval pretrained:cartpole --seed -1", "seed must be"),
+        ("eval pretrained:cartpole --env gymnasium:Acrobot-v1", "The agent needs"),
+        ("presets cartpol", "Did you mean 'cartpole'"),
+    ],
+)
+def test_a_mistake_exits_2_before_compiling_or_writing(
+    arguments, message, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *_: pytest.fail("It compiled."))
+    assert main([word.replace("PROBES", str(PROBES)) for word in arguments.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_train_refuses_a_folder_with_other_files(tmp_path, capsys):
+    (tmp_path / "notes.txt").write_text("mine")
+    for out in (tmp_path, tmp_path / "notes.txt"):
+        assert main(["train", "cartpole", "--out", str(out)]) == 2
+        assert "not an empty folder" in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_runs_get_new_folders_and_show_progress_in_and_out_of_a_terminal(tmp_path):
+    settings = words(TINY | {"env": CATCH, "evaluation.episodes": 3, "evaluation.every": 300})
+    script = [sys.executable, ROOT / "train.py", "default", *settings]
+    plain = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert plain.stdout == "" and "\x1b" not in plain.stderr
+    assert all(word in plain.stderr for word in ("Compiling", "return", "frames/s", "left"))
+
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    with subprocess.Popen(
+        command("train", "default", *settings), cwd=tmp_path, stderr=theirs, env=environment
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        with pytest.raises(OSError):  # This is how a terminal says that its program has ended.
+            while chunk := os.read(ours, 65536):
+                shown += chunk
+    assert process.returncode == 0
+    assert b"\x1b[" in shown and b"Compiling" in shown and b"frames/s" in shown
+
+    for name in ("default", "default-2"):
+        rows = read_metrics(tmp_path / "runs" / name / "metrics.jsonl")
+        assert all("step" in row and "seconds" in row for row in rows)
+        assert [row["step"] // 100 for row in rows if "eval_return" in row] == [3, 6]
+    assert main(["eval", str(tmp_path / "runs" / "default"), "--episodes", "2"]) == 0
+
+
+def test_eval_prints_one_json_object():
+    result = run_command("eval", "pretrained:cartpole", "--episodes", 5, "--json", check=True)
+    assert json.loads(result.stdout) == {
+        "mean": 500,
+        "stderr": 0,
+        "returns": [500] * 5,
+        "capped": 0,
+    }
+
+
+def test_presets_lists_and_prints(capsys):
+    assert main(["presets"]) == 0
+    listing = capsys.readouterr().out
+    assert "minatar_breakout" in listing and "pretrained:cartpole" in listing
+    assert main(["presets", "paper"]) == 0
+    assert tomllib.loads(capsys.readouterr().out)["search"]["pb_c_base"] == 19652
+
+
+def test_importing_is_silent_light_and_changes_no_jax_setting():
+    program = """
+import sys, muzero, muzero.cli
+assert "jax" not in sys.modules
+import jax
+before = dict(jax.config.values)
+muzero.train, muzero.load, muzero.search
+assert all(jax.config.values[name] == value for name, value in before.items())
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")

@@ -1,0 +1,115 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from muzero.networks.convolution import Convolution
+from muzero.networks.heads import Categorical, squash, two_hot, unsquash
+from muzero.spaces import Field, Spec
+from tests.support import KEY, random_model
+
+
+def test_squashing_matches_the_worked_example_in_float32():
+    assert_allclose(squash(jnp.float32([3, -3])), [1.003, -1.003], rtol=1e-6)
+    assert_allclose(unsquash(jnp.float32([1.003, -1.003])), [3, -3], rtol=1e-6)
+
+
+@given(st.floats(-8, 6), st.sampled_from([-1, 1]))
+def test_squashing_is_the_papers_and_inverts_at_every_size(exponent, sign):
+    x = sign * 10.0**exponent
+    paper = np.sign(x) * (np.sqrt(abs(x) + 1) - 1) + 0.001 * x
+    assert_allclose(squash(jnp.float32(x)), paper, rtol=1e-5)
+    assert_allclose(unsquash(jnp.float32(paper)), x, rtol=1e-5)
+
+
+def test_two_hot_shares_between_neighbours_and_keeps_the_rest_at_the_ends():
+    encoded = two_hot(jnp.array([0.2, 1, 7, -7]), np.linspace(-1, 1, 5))
+    expected = [[0, 0, 0.6, 0.4, 0], [0, 0, 0, 0, 1], [0, 0, 0, 0, 1], [1, 0, 0, 0, 0]]
+    assert_allclose(encoded, expected, atol=1e-6)
+
+
+@given(st.floats(-400, 400))
+def test_a_categorical_head_at_its_least_loss_predicts_the_target(target):
+    head, target = Categorical(61, 20), jnp.float32(target)
+    logits = jnp.log(two_hot(squash(target), head.bins) + 1e-12)
+    assert_allclose(jax.grad(head.loss)(logits, target), 0, atol=1e-5)
+    assert_allclose(head.predict(logits), target, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (4, 2)])
+def test_the_convolution_and_its_gradient_are_flaxs(size, stride):
+    images = jax.random.normal(KEY, (2, 11, 10, 3))
+    ours, theirs = Convolution(5, size, stride), nn.Conv(5, (size, size), stride, "VALID")
+    params = theirs.init(KEY, images)
+
+    def summary(module):
+        loss = jax.value_and_grad(lambda p, x: jnp.sin(module.apply(p, x)).sum(), (0, 1))
+        return jax.tree.leaves(jax.jit(loss)(params, images))
+
+    for found, expected in zip(summary(ours), summary(theirs), strict=True):
+        assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("platform", "is_native"), [("cpu", False), ("cuda", True)])
+def test_only_a_cpu_replaces_the_convolution(platform, is_native):
+    module, images = Convolution(4), jnp.zeros((1, 8, 8, 2))
+    export = jax.export.export(jax.jit(module.apply), platforms=[platform])
+    text = export(module.init(KEY, images), images).mlir_module()
+    assert ("stablehlo.convolution" in text) == is_native
+
+
+@pytest.mark.parametrize(
+    "observation",
+    [
+        Field((), "float32"),
+        Field((84, 96, 3), "uint8", pixels=True),
+        {"map": Field((10, 10, 2), "bool"), "rest": (Field((2,), "int32", 4, (0, 1)),)},
+    ],
+)
+def test_any_observation_becomes_one_latent(observation):
+    spec = Spec(observation, 2)
+    model, params = random_model({}, spec)
+    assert jax.eval_shape(model.represent, params, spec.blank(3)).shape == (3, 8)
+    assert Spec.from_json(spec.to_json()) == spec
+
+
+def test_discrete_observations_are_one_hot_from_their_start():
+    assert Spec(Field((), "int32", 3, 5), 2).encode([6]).tolist() == [[0, 1, 0]]
+
+
+def test_the_order_of_a_dicts_keys_does_not_matter():
+    model, params = random_model({}, Spec({key: Field((), "float32") for key in "ba"}, 2))
+    first = model.represent(params, {"a": [1.0], "b": [2.0]})
+    assert_allclose(model.represent(params, {"b": [2.0], "a": [1.0]}), first)
+    assert not np.allclose(model.represent(params, {"b": [1.0], "a": [2.0]}), first)
+
+
+def test_the_papers_latents_span_zero_to_one():
+    model, params = random_model({"network.latent_norm": "minmax"})
+    latent = model.represent(params, np.ones((2, 3)))
+    for each in (latent, model.dynamics(params, latent, jnp.arange(2)).latent):
+        assert_allclose([each.min(-1), each.max(-1)], [[0, 0], [1, 1]], atol=1e-6)
+
+
+@pytest.mark.parametrize(("sign", "expected"), [(0, -0.9), (1, 0), (2, 0.9)])
+def test_the_discount_includes_gamma_the_end_and_the_change_of_player(sign, expected):
+    model, params = random_model({"discount": 0.9})
+    params["networks"]["dynamics"]["discount"]["bias"][sign] = 100
+    step = model.dynamics(params, jnp.ones((1, 8)), jnp.array([0]))
+    assert_allclose(step.discount, [expected], atol=1e-6)
+
+
+def test_a_value_prefix_gives_single_rewards_and_restarts_after_an_unroll():
+    model, params = random_model({"network.value_prefix": True})
+    action, latent = jnp.array([1]), model.represent(params, np.ones((1, 3)))
+    for _ in range(2):
+        state, memory, total = latent.state, model.blank_memory(1), 0
+        for _ in range(model.config.loss.unroll):
+            state, prefix, _, memory = model.apply_g(params, state, action, memory)
+            latent, reward, _ = model.dynamics(params, latent, action)
+            total += reward
+            assert_allclose(total, prefix[:, 0], atol=1e-6)
