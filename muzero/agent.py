@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -68,7 +67,7 @@ class Agent:
     ) -> Decision:
         """`act` as a pure function of the parameters."""
         root = self.model.root(params, observations)
-        legal = jnp.ones(root.prior_logits.shape, bool) if legal is None else legal.astype(bool)
+        legal = None if legal is None else legal.astype(bool)
         settings = replace(self.config.search, simulations=simulations)
         decision = plan(self.model, settings, params, key, root, legal, explore=explore)
         return decision._replace(action=decision.action + self.model.spec.first_action)

@@ -22,19 +22,20 @@ def plan(
     params: Params,
     key: Array,
     root: mctx.RootFnOutput,
-    legal: Array,
+    legal: Array | None,
     *,
     explore: bool,
     progress: Array | float = 1.0,
 ) -> Decision:
     """Searches from each root. To `explore` is to add training's noise, `progress` into a run."""
+    logits = root.prior_logits * (settings.prior_scale if explore else 1)
+    if legal is not None:
+        logits = jnp.where(legal, logits, jnp.finfo(logits.dtype).min)
     if not settings.simulations:
-        logits = jnp.where(legal, root.prior_logits, -jnp.inf)
         action = jax.random.categorical(key, logits) if explore else jnp.argmax(logits, -1)
         return Decision(action, jax.nn.softmax(logits), root.value)
-    if explore:
-        root = root.replace(prior_logits=root.prior_logits * settings.prior_scale)
-    arguments = (params, key, root, model.recurrent_fn, settings.simulations, ~legal)
+    root, invalid = root.replace(prior_logits=logits), None if legal is None else ~legal
+    arguments = (params, key, root, model.recurrent_fn, settings.simulations, invalid)
     if settings.kind == "gumbel":
         error = jnp.maximum(params["value_error"], LEAST_VALUE_ERROR) * params["reward_unit"]
         output = search.gumbel_muzero_policy(

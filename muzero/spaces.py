@@ -78,8 +78,11 @@ def _encode(field: Field, array: jax.Array) -> jax.Array:
     array = jnp.asarray(array, jnp.float32)
     if field.pixels:
         return array / 255
-    # Large readings are compressed, and small ones left much as they are.
-    return array if field.dtype == "bool" else jnp.arcsinh(array)
+    if field.dtype != "bool":
+        return jnp.arcsinh(array)  # Compresses large readings, and leaves small ones as they are.
+    if len(field.shape) == 3:  # A lone cell in one plane counts as much as a crowd in another.
+        return array * jax.lax.rsqrt(array.mean((1, 2), keepdims=True) + 1e-3)
+    return array
 
 
 def _dump(layout: Any) -> dict[str, Any]:

@@ -17,7 +17,7 @@ class Timestep(NamedTuple):
     """
 
     observation: Observation
-    legal: Array
+    legal: Array | None  # None if the environment never forbids an action.
     reward: Array  # For the player who just moved.
     discount: Array  # 0 on termination, -1 if the turn passed, else 1; γ is not included.
     final: Array  # Terminated or cut off.
@@ -36,7 +36,7 @@ class Row(NamedTuple):
     """
 
     observation: Observation
-    legal: Array
+    legal: Array | None
     final: Array
     action: Array
     policy: Array

@@ -1,5 +1,6 @@
 import os
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -10,8 +11,6 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
     """Tests and the commands they start share compilations, and leave the user's cache alone."""
-    import jax
-
     folder = str(tmp_path_factory.mktemp("jax"))
     for name, value in (
         ("jax_compilation_cache_dir", folder),
@@ -19,3 +18,13 @@ def compilation_cache(tmp_path_factory):
     ):
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request, monkeypatch):
+    """Most tests spend their time compiling, so XLA optimises only for those marked `optimised`."""
+    is_quick = not request.node.get_closest_marker("optimised")
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_quick))
+    jax.config.update("jax_disable_most_optimizations", is_quick)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

@@ -28,7 +28,7 @@ from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
         ("train cartpole env=missing.py:Env", "missing.py does not exist"),
         ("train cartpole env=PROBES:Romms", "Did you mean 'Rooms'"),
         ("train cartpole env=PROBES:fixed_lengths", "is not a Gymnasium or pgx environment"),
-        ("train minatar_breakout replay.capacity=1e12", "replay takes 432,000.0 GB"),
+        ("train minatar_breakout replay.capacity=1e12", "replay takes 429,000.0 GB"),
         ("resume nowhere", "not a run folder"),
         ("eval nowhere", "does not exist"),
         ("eval .", "not a saved run"),

@@ -21,6 +21,8 @@ from muzero.training.trainer import Schedule
 from tests.probes import HostedRooms, Rooms
 from tests.support import CATCH, KEY, ROOT
 
+pytestmark = pytest.mark.optimised
+
 PROBE = {
     "steps": 10_000,
     "discount": 0.5,

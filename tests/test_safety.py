@@ -20,6 +20,8 @@ from muzero.training.metrics import read_metrics
 from tests.probes import Spoils, fixed_lengths
 from tests.support import CATCH, TINY, command, run_command, words
 
+pytestmark = pytest.mark.optimised
+
 RUN = TINY | {"env": CATCH, "steps": 20_000, "replay.priority": 0.5, "output.log_every": 500}
 SAVE_OFTEN = {"output.checkpoint_seconds": 0}
 
@@ -47,8 +49,8 @@ def launch():
 
     yield start
     for process in started:
-        process.kill()
-        process.communicate()
+        with process:
+            process.kill()
 
 
 @pytest.fixture(scope="module")

@@ -39,7 +39,7 @@ class CompiledEnv:
     def __init__(self, env: NativeEnv, max_steps: int) -> None:
         self._env, self._max_steps = env, max_steps
         _, first = jax.eval_shape(self._reset, jax.ShapeDtypeStruct((2,), jnp.uint32))
-        if first.legal.shape != (env.num_actions,):
+        if first.legal is not None and first.legal.shape != (env.num_actions,):
             raise UsageError(
                 f"The environment has {env.num_actions} actions, but its mask of legal actions "
                 f"has the shape {first.legal.shape}."
@@ -73,7 +73,7 @@ class CompiledEnv:
     def _arrive(
         self, state: Any, steps: Any, reward: Any, terminated: Any, over: Any
     ) -> tuple[Episode, Timestep]:
-        legal = jnp.ones(self._env.num_actions, bool)
+        legal = None
         if hasattr(self._env, "legal"):
             legal = jnp.logical_or(jnp.asarray(self._env.legal(state)), over)
         timestep = Timestep(

@@ -35,6 +35,8 @@ class PgxEnv:
         # `game.num_actions` would run the game, op by op.
         first = jax.eval_shape(game.init, jax.ShapeDtypeStruct((2,), "uint32"))
         self.num_actions = len(first.legal_action_mask)
+        if not str(game.id).startswith(MINATAR):  # Search is faster without a mask.
+            self.legal = lambda state: state.legal_action_mask
 
     def reset(self, key: Array) -> pgx.State:
         return self._game.init(key)
@@ -47,6 +49,3 @@ class PgxEnv:
 
     def observe(self, state: pgx.State) -> Array:
         return state.observation
-
-    def legal(self, state: pgx.State) -> Array:
-        return state.legal_action_mask

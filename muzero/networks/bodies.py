@@ -11,6 +11,7 @@ from muzero.types import Observation
 
 SMALLEST_IMAGE = 8  # Anything narrower is read as a vector.
 LARGEST_MAP = 16  # Anything wider is halved first.
+GATE_GAIN = 5  # The gates learn this much faster than other weights.
 
 
 def normalise(latent: Array, kind: str) -> Array:
@@ -59,13 +60,19 @@ class Encoder(nn.Module):
 
 
 class Residual(nn.Module):
-    """Gives the next latent, and the features from which the reward is read."""
+    """Gives the next latent, and the features from which the reward is read.
+
+    Search needs the differences between actions, which a one-hot beside a wide latent is slow to
+    teach. So the action enters with as much weight as the whole latent, and gates the features too.
+    """
 
     settings: Network
 
     @nn.compact
     def __call__(self, latent: Array, action: Array) -> tuple[Array, Array]:
         mlp = MLP(self.settings.hidden, self.settings.layers)
-        features = mlp(jnp.concatenate([latent, action], -1))
+        features = mlp(jnp.concatenate([latent, action * self.settings.latent**0.5], -1))
+        gate = self.param("gate", nn.initializers.normal(0.1), (action.shape[1], features.shape[1]))
+        features *= 1 + GATE_GAIN * (action @ gate)
         change = nn.Dense(self.settings.latent)(features)
         return normalise(latent + change, self.settings.latent_norm), features

@@ -38,7 +38,7 @@ def environment_faults(timestep: Timestep) -> dict[str, Array]:
     return {
         "observation": ~_finite(timestep.observation),
         "reward": ~_finite(timestep.reward),
-        "legal": ~timestep.legal.any(-1).all(),
+        "legal": jnp.bool_(timestep.legal is not None and ~timestep.legal.any(-1).all()),
     }
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -64,9 +65,9 @@ class Trainer:
         settings = self.config.optimizer
         decay = optax.add_decayed_weights(settings.weight_decay)
         rules = {"adamw": (optax.scale_by_adam(), decay), "sgd": (decay, optax.trace(0.9))}
-        self._optimizer = optax.chain(
-            optax.clip_by_global_norm(settings.max_gradient), *rules[settings.kind]
-        )
+        clip = optax.clip_by_global_norm(settings.max_gradient)
+        # On one flat vector there are far fewer kernels to compile.
+        self._optimizer = optax.flatten(optax.chain(clip, *rules[settings.kind]))
 
     def init(self, key: Array, episodes: Any, timestep: Timestep) -> State:
         count = self.config.environment.count
@@ -74,7 +75,8 @@ class Trainer:
         keys = jax.random.split(key, 4)
         params = self.model.init(keys[0])
         zeros = jnp.zeros(count, jnp.float32)
-        decision = Decision(jnp.zeros(count, jnp.int32), timestep.legal * jnp.float32(0), zeros)
+        policy = jnp.zeros((count, self.model.spec.num_actions), jnp.float32)
+        decision = Decision(jnp.zeros(count, jnp.int32), policy, zeros)
         learner = Learner(
             params=params,
             target=params["networks"],
@@ -103,8 +105,8 @@ class Trainer:
         decision = plan(
             self.model, settings, params, search_key, root, legal, explore=True, progress=progress
         )
-        draws = jax.random.uniform(random_key, (len(legal), 1 + legal.shape[1]))
-        any_legal = jnp.argmax(jnp.where(legal, draws[:, 1:], -1), -1)
+        draws = jax.random.uniform(random_key, np.add(decision.policy.shape, (0, 1)))
+        any_legal = jnp.argmax(draws[:, 1:] + (0 if legal is None else legal), -1)
         action = jnp.where(draws[:, 0] < settings.random_actions, any_legal, decision.action)
         return decision._replace(action=action.astype(jnp.int32))
 

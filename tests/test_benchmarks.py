@@ -1,0 +1,49 @@
+import json
+import subprocess
+import sys
+
+import jax
+import pytest
+
+import muzero
+from muzero.training.loop import Loop
+from tests.support import CATCH, ROOT, TINY
+
+UNNEEDED = "filelock gymnasium orbax platformdirs psutil safetensors tensorboardX tomli_w"
+
+
+@pytest.mark.optimised
+def test_the_accelerator_benchmark_runs_without_the_packages_it_does_not_need():
+    program = f"""
+import runpy, sys
+sys.modules.update(dict.fromkeys({UNNEEDED.split()}))
+runpy.run_module("benchmarks.accelerator", run_name="__main__")
+"""
+    result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True)
+    assert result.returncode == 0, result.stderr.decode()
+    tables = {t["benchmark"]: t["rows"] for t in map(json.loads, result.stdout.splitlines())}
+    assert list(tables) == ["Breakout", "Memory", "Training", "Latency of act", "Search"]
+    assert tables["Memory"][0]["replay_MB"] == 8192 * 426 / 1e6
+    assert [row["policy"] for row in tables["Search"]] == ["gumbel", "puct"]
+
+
+def test_nothing_compiles_after_warm_up(tmp_path, monkeypatch):
+    """Warm-up ends with the first evaluation. Later steps, logs, saves and scores reuse all."""
+    compiled, counts, evaluate = [], [], Loop._evaluate
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(details)
+
+    def counting(self, state):
+        evaluate(self, state)
+        counts.append(len(compiled))
+
+    monkeypatch.setattr(Loop, "_evaluate", counting)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        settings = {"env": CATCH, "evaluation.episodes": 3, "evaluation.every": 200}
+        muzero.train("default", TINY | settings | {"output.checkpoint_seconds": 0}, out=tmp_path)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(counts) == 3 and counts[0] == counts[-1] > 0
