@@ -37,6 +37,8 @@ class Agent:
         `legal` is [batch, actions]. With 0 `simulations` the bare policy decides. To `explore` is
         to sample moves with the search's noise, as in training.
         """
+        if isinstance(key, int):
+            raise UsageError(f"key must be a JAX random key, such as jax.random.key({key}).")
         if hasattr(observations, "legal_action_mask"):
             legal = observations.legal_action_mask if legal is None else legal
             observations = observations.observation
@@ -46,6 +48,9 @@ class Agent:
             shape = (len(jax.tree.leaves(observations)[0]), self.model.spec.num_actions)
             if legal.shape != shape:
                 raise UsageError(f"legal must have the shape {shape}, not {legal.shape}.")
+            # Arrays on a device go unchecked, as reading them would make the caller wait.
+            if isinstance(legal, np.ndarray) and not legal.any(-1).all():
+                raise UsageError("legal must allow at least one action in every row.")
         return self._decide(
             self.params, key, observations, legal, self.budget(simulations), explore
         )

@@ -116,6 +116,8 @@ def _sweep(options: argparse.Namespace) -> None:
     from muzero.tables import print_table
 
     overrides = config.parse_overrides(word for word in options.settings if "=" in word)
+    if "seed" in overrides:
+        raise UsageError("A sweep takes its seeds from --seeds, not from seed=.")
     sources = [word for word in options.settings if "=" not in word]
     configs = {Path(source).stem: config.read(source, overrides) for source in sources}
     if not sources or len(configs) < len(sources):

@@ -1,7 +1,10 @@
 """Failures that the command line reports as a message, without a traceback."""
 
+import sysconfig
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class UsageError(ValueError):
@@ -21,5 +24,23 @@ class Interrupted(KeyboardInterrupt):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to a mistyped one."""
-    return f"Did you mean {get_close_matches(name, list(known), n=1, cutoff=0)[0]!r}?"
+    """A sentence that offers the known name nearest to a mistyped one, or else all of them."""
+    known = list(known)
+    nearest = get_close_matches(name, known, n=1, cutoff=0.5)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(known)}."
+
+
+def describe(error: Exception) -> str:
+    """An exception on one line, with its last place outside this package and installed ones."""
+    libraries = (
+        str(Path(__file__).parent),
+        sysconfig.get_path("purelib"),
+        sysconfig.get_path("stdlib"),
+        "<",
+    )
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [
+        f" ({f.filename}, line {f.lineno})" for f in frames if not f.filename.startswith(libraries)
+    ]
+    summary = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {summary}{places[-1] if places else ''}"

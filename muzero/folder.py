@@ -27,10 +27,11 @@ class RunFolder:
     @classmethod
     def numbered(cls, name: str) -> "RunFolder":
         """Claims the first of runs/NAME, runs/NAME-2, ... that does not exist."""
+        Path("runs").mkdir(exist_ok=True)
         for number in itertools.count(1):
             path = Path("runs", name if number == 1 else f"{name}-{number}")
             try:
-                path.mkdir(parents=True)
+                path.mkdir()
             except FileExistsError:
                 continue
             break

@@ -68,6 +68,8 @@ def _as_batch(field: Field, value: Any) -> Any:
             f"Observations must have the shape ({shape}), not {array.shape}. "
             "For a single one, add a leading axis."
         )
+    if isinstance(array, np.ndarray) and not np.isfinite(array).all():
+        raise UsageError("The observations hold a NaN or an infinity.")
     return array
 
 

@@ -13,11 +13,12 @@ import psutil
 from scipy.special import stdtrit
 
 from muzero import config as configs
-from muzero.errors import RunError, UsageError
+from muzero.errors import Interrupted, RunError, UsageError
 from muzero.folder import RunFolder
 from muzero.settings import Config
 from muzero.tables import Row
 from muzero.training.metrics import final_score, read_metrics
+from muzero.training.signals import deferred_signals
 
 LOG = "sweep.log"
 
@@ -69,19 +70,22 @@ def _is_done(folder: RunFolder, config: Config) -> bool:
 
 def _train_all(waiting: list[tuple[RunFolder, Config]], jobs: int) -> None:
     running: dict[int, tuple[RunFolder, subprocess.Popen]] = {}
-    try:
-        while waiting or running:
-            for slot in range(jobs):
-                if slot in running and running[slot][1].poll() is not None:
-                    _report(*running.pop(slot))
-                if slot not in running and waiting:
-                    folder, config = waiting.pop(0)
-                    running[slot] = folder, _launch(folder, config, slot, jobs)
-            time.sleep(0.1)
-    finally:
-        for _, process in running.values():
-            process.terminate()  # It saves, and the next sweep resumes it.
-            process.wait()
+    with deferred_signals() as signals:
+        try:
+            while (waiting or running) and not signals:
+                for slot in range(jobs):
+                    if slot in running and running[slot][1].poll() is not None:
+                        _report(*running.pop(slot))
+                    if slot not in running and waiting:
+                        folder, config = waiting.pop(0)
+                        running[slot] = folder, _launch(folder, config, slot, jobs)
+                time.sleep(0.1)
+        finally:
+            for _, process in running.values():
+                process.terminate()  # It saves.
+                process.wait()
+    if signals:
+        raise Interrupted("Stopped and saved. The same command goes on.", signals[0])
 
 
 def _launch(folder: RunFolder, config: Config, slot: int, jobs: int) -> subprocess.Popen:

@@ -72,6 +72,8 @@ def test_act_takes_a_pgx_state_and_its_legal_actions():
         ({"observations": LEANING[0]}, r"shape \(batch, 4\), not \(4,\)"),
         ({"observations": LEANING, "legal": [1, 1]}, r"legal must have the shape \(2, 2\)"),
         ({"observations": LEANING, "simulations": -3}, "simulations"),
+        ({"observations": LEANING, "legal": [[1, 1], [0, 0]]}, "at least one action"),
+        ({"observations": LEANING * np.nan}, "NaN"),
     ],
 )
 def test_act_names_a_bad_argument(agent, arguments, message):

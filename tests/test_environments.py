@@ -7,6 +7,7 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
 import muzero
+from envs.catch import Catch
 from envs.corridor import Corridor
 from muzero.agent import Agent
 from muzero.envs import registry
@@ -110,3 +111,56 @@ def test_nested_spaces_reach_the_agent():
 
 def test_the_gymnasium_example_follows_gymnasiums_rules():
     check_env(Corridor(), skip_render_check=True)
+
+
+def test_a_cap_on_training_episodes_is_counted_and_can_be_lifted():
+    agent = untrained(Counter, {"environment.max_steps": 5})
+    for max_steps, expected in ((None, 5), (9, 9)):
+        scores = muzero.evaluate(agent, Counter, episodes=2, simulations=0, max_steps=max_steps)
+        assert (scores.returns, scores.capped) == ([expected] * 2, 2)
+
+
+class Loose(gymnasium.Env):
+    """Gives lists for arrays, and an `info` that cannot be batched."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Box(0, 9, (2,), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        return [1, 2], {"moves": np.arange(seed % 5)}
+
+    def step(self, action):
+        return [3, 4], np.float32([0.5]), 0, 0, {"action_mask": [1, 0]}
+
+
+def test_loosely_typed_gymnasium_environments_work():
+    batch = registry.make(Loose, Environment()).open(8)
+    batch.reset(0)
+    timestep = jax.tree.map(lambda x: x[0].tolist(), batch.step(np.zeros(8, int)))
+    assert timestep == ([3, 4], [True, False], 0.5, 1, False)
+
+
+def test_a_native_observation_may_be_a_named_tuple_of_small_numbers():
+    class Parts(Catch):
+        def observe(self, state):
+            return jax.tree.map(lambda x: x.astype("uint8").reshape(1, 1), state)
+
+    env = registry.make(Parts, Environment())
+    paddle = env.spec.encode(env.reset(KEY, 1)[1].observation)[2]
+    assert paddle.item() == pytest.approx(np.arcsinh(2))
+
+
+@pytest.mark.parametrize(
+    ("base", "changes", "message"),
+    [
+        (Loose, {"step": lambda *_: ([3, 4], 0, False, {})}, "expected 5, got 4"),
+        (Loose, {"step": lambda *_: ([3], 0, 0, 0, {})}, r"of shape \(1,\) is not in Box"),
+        (Loose, {"step": lambda *_: ([3, 4], 0, 0, 0, {"action_mask": [1]})}, "action_mask"),
+        (Loose, {"observation_space": spaces.MultiDiscrete([3, 3])}, "is not in MultiDiscrete"),
+        (Catch, {"step": lambda _, s, a, k: bool(a)}, "TracerBool.*test_environments.py, line"),
+        (Catch, {"legal": lambda *_: np.ones(2)}, "has 3 actions"),
+    ],
+)
+def test_a_broken_environment_is_refused_when_it_is_made(base, changes, message):
+    with pytest.raises(muzero.UsageError, match=message):
+        registry.make(type("Broken", (base,), changes), Environment())

@@ -46,7 +46,8 @@ def check_rooms(agent, observations, scale=1.0, first_action=0):
     decision = agent.act(KEY, observations, LEGAL)
     assert decision.action[3:].tolist() == [1 + first_action] * 2
     assert decision.policy[4].tolist() == [0, 1]
-    assert_allclose(decision.value[:3] / scale, Rooms.values(0.5)[:3], atol=0.15)
+    # Search in room 2 goes past the cut-off, where nothing is trained.
+    assert_allclose(decision.value[:2] / scale, Rooms.values(0.5)[:2], atol=0.15)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,8 @@ def test_the_paper_preset_learns_with_absorbing_states(tmp_path):
     agent = muzero.train("paper", settings, env=Rooms, out=tmp_path)
     decision = agent.act(KEY, np.eye(5), LEGAL)
     assert decision.action[3] == 1
-    assert_allclose(decision.value[:3], Rooms.values(0.5)[:3], atol=0.2)
+    assert_allclose(decision.value[:2], Rooms.values(0.5)[:2], atol=0.15)
+    assert_allclose(agent.model.root(agent.params, np.eye(5)).value[:3], [1, 0.5, 2], atol=0.15)
 
 
 @pytest.mark.parametrize("env", [CATCH, f"{ROOT}/envs/corridor.py:Corridor"])

@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -18,7 +19,7 @@ from muzero.training import checkpoints
 from muzero.training.drivers import prepare
 from muzero.training.metrics import read_metrics
 from tests.probes import Spoils, fixed_lengths
-from tests.support import CATCH, TINY, command, run_command, words
+from tests.support import CATCH, ROOT, TINY, command, run_command, words
 
 pytestmark = pytest.mark.optimised
 
@@ -139,6 +140,29 @@ def test_a_finished_run_says_so_and_a_larger_budget_extends_it(tmp_path):
     assert [(e.step, e.value) for e in board] == [(r["step"], r["value_loss"]) for r in rows]
 
 
+def test_resume_follows_a_moved_file_and_never_overwrites_weights_it_cannot_resume(tmp_path):
+    run, old, new = tmp_path / "run", tmp_path / "old.py", tmp_path / "new.py"
+    shutil.copy(ROOT / "envs" / "catch.py", old)
+    muzero.train("default", RUN | {"steps": 300, "env": f"{old}:Catch"}, out=run)
+    old.rename(new)
+    muzero.resume(run, {"steps": 600, "env": f"{new}:Catch"})
+    assert saved_step(run) >= 600
+    shutil.rmtree(run / "checkpoints")
+    before = [(run / name).read_bytes() for name in ("weights.safetensors", "metrics.jsonl")]
+    with pytest.raises(muzero.UsageError, match="checkpoints are gone"):
+        muzero.resume(run)
+    assert [
+        (run / name).read_bytes() for name in ("weights.safetensors", "metrics.jsonl")
+    ] == before
+
+
+def test_a_run_outlives_the_pipe_that_it_reports_to(tmp_path, launch):
+    process = launch("train", "default", *words(RUN | {"steps": 600}), "--out", tmp_path)
+    process.stderr.close()
+    process.wait()
+    assert saved_step(tmp_path) >= 600
+
+
 def test_minutes_end_a_run_without_a_step_limit(tmp_path):
     muzero.train("default", RUN | {"steps": 0, "minutes": 0.1}, out=tmp_path)
     _, seconds = checkpoints.restore(
@@ -210,7 +234,9 @@ def test_a_hosted_run_resumes_after_its_environment_raises_without_joining_episo
             return super().step(action)
 
     settings = TINY | SAVE_OFTEN | {"steps": 200}
-    with pytest.raises(muzero.RunError, match="raised ZeroDivisionError: the simulator broke"):
+    with pytest.raises(
+        muzero.RunError, match=r"ZeroDivisionError: the simulator broke.*test_safety.py, line"
+    ):
         muzero.train("default", settings, env=Breaks, out=tmp_path)
     with pytest.raises(muzero.UsageError, match="given from Python"):
         muzero.resume(tmp_path)

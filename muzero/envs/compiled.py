@@ -1,5 +1,6 @@
 """Environments written in JAX, which are compiled into the training step."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.errors import UsageError
+from muzero.settings import Environment
 from muzero.spaces import Field, Spec
 from muzero.types import Observation, Timestep
 
@@ -36,15 +38,17 @@ class Episode(NamedTuple):
 class CompiledEnv:
     """Runs a batch of a native environment, with resets and an optional cap on episodes."""
 
-    def __init__(self, env: NativeEnv, max_steps: int) -> None:
-        self._env, self._max_steps = env, max_steps
-        _, first = jax.eval_shape(self._reset, jax.ShapeDtypeStruct((2,), jnp.uint32))
-        if first.legal is not None and first.legal.shape != (env.num_actions,):
+    def __init__(self, env: NativeEnv, settings: Environment) -> None:
+        self._env, self._max_steps = env, settings.max_steps
+        key = jax.ShapeDtypeStruct((2,), jnp.uint32)
+        _, first = jax.eval_shape(lambda key: self.reset(key, settings.count), key)
+        if first.legal is not None and first.legal.shape[1:] != (env.num_actions,):
             raise UsageError(
                 f"The environment has {env.num_actions} actions, but its mask of legal actions "
-                f"has the shape {first.legal.shape}."
+                f"has the shape {first.legal.shape[1:]}."
             )
-        self.spec = Spec(jax.tree.map(_field, first.observation), int(env.num_actions))
+        layout = jax.tree.map(lambda x: Field(x.shape[1:], x.dtype.name), first.observation)
+        self.spec = Spec(layout, int(env.num_actions))
 
     @partial(jax.jit, static_argnums=(0, 2))
     def reset(self, key: Array, count: int) -> tuple[Episode, Timestep]:
@@ -77,7 +81,7 @@ class CompiledEnv:
         if hasattr(self._env, "legal"):
             legal = jnp.logical_or(jnp.asarray(self._env.legal(state)), over)
         timestep = Timestep(
-            observation=jax.tree.map(jnp.asarray, self._env.observe(state)),
+            observation=_plain(self._env.observe(state)),
             legal=legal,
             reward=jnp.float32(reward).reshape(()),
             discount=jnp.float32(jnp.logical_not(terminated)),
@@ -86,5 +90,10 @@ class CompiledEnv:
         return Episode(state, jnp.int32(steps), timestep.final), timestep
 
 
-def _field(array: jax.ShapeDtypeStruct) -> Field:
-    return Field(array.shape, array.dtype.name, pixels=array.dtype == "uint8" and array.ndim > 1)
+def _plain(observation: Observation) -> Observation:
+    """Named tuples and lists become tuples, and numbers arrays."""
+    if isinstance(observation, Mapping):
+        return {key: _plain(part) for key, part in observation.items()}
+    if isinstance(observation, tuple | list):
+        return tuple(map(_plain, observation))
+    return jnp.asarray(observation)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import jax
 import numpy as np
 from gymnasium import spaces
 
-from muzero.errors import RunError, UsageError
+from muzero.errors import RunError, UsageError, describe
 from muzero.spaces import Field, Spec
 from muzero.types import Timestep
 
@@ -36,18 +36,64 @@ class HostedEnv:
             )
         self._factory, self._max_steps = factory, max_steps
         self.spec = Spec(_layout(sample.observation_space), int(actions.n), int(actions.start))
+        # One step shows most mistakes, before anything has been compiled.
+        trial = _Tidy(sample)
+        legal = trial.reset(seed=0)[1].get("action_mask", [True])
+        trial.step(actions.start + np.argmax(legal))
+
+    def blank(self, count: int) -> Timestep:
+        """The end of an episode that never began."""
+        zeros, legal = np.zeros(count, np.float32), np.ones((count, self.spec.num_actions), bool)
+        arrays: Any = (self.spec.blank(count), legal, zeros, zeros, np.ones(count, bool))
+        return Timestep(*arrays)
 
     def open(self, count: int) -> "HostedBatch":
         def make() -> gymnasium.Env:
-            env = self._factory()
+            env = _Tidy(self._factory())
             return gymnasium.wrappers.TimeLimit(env, self._max_steps) if self._max_steps else env
 
         # Gymnasium's reset on the next step is the convention of `Timestep`.
         mode = gymnasium.vector.AutoresetMode.NEXT_STEP
-        envs = gymnasium.vector.SyncVectorEnv([make] * count, autoreset_mode=mode)
+        with _blaming_the_environment():
+            envs = gymnasium.vector.SyncVectorEnv([make] * count, autoreset_mode=mode)
         if len({id(env.unwrapped) for env in envs.envs}) < count:
             raise UsageError("The environment's factory must make a new environment on each call.")
         return HostedBatch(envs, self.spec)
+
+
+class _Tidy(gymnasium.Wrapper):
+    """Gives only what can be batched: observations in their space's types, and the action mask."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return _cast(self.observation_space, observation), self._mask(info)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward = _cast(self.observation_space, observation), np.asarray(reward).item()
+        return observation, reward, bool(terminated), bool(truncated), self._mask(info)
+
+    def _mask(self, info: dict) -> dict:
+        if "action_mask" not in info:
+            return {}
+        mask = np.asarray(info["action_mask"], bool)
+        if mask.shape != (cast(spaces.Discrete, self.action_space).n,):
+            raise ValueError(f"an action_mask of shape {mask.shape} for {self.action_space}")
+        return {"action_mask": mask}
+
+
+def _cast(space: spaces.Space, observation: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _cast(part, observation[key]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_cast(*pair) for pair in zip(space, observation, strict=True))
+    array = np.asarray(observation, space.dtype)
+    # Environments often stray outside a Box, which does no harm.
+    if array.shape != space.shape or not (isinstance(space, spaces.Box) or array in space):
+        raise ValueError(
+            f"an observation {array.ravel()[:8]} of shape {array.shape} is not in {space}"
+        )
+    return array
 
 
 class HostedBatch:
@@ -77,12 +123,9 @@ class HostedBatch:
         final = terminated | truncated
         legal: Any = np.ones((len(final), self._spec.num_actions), bool)
         if "action_mask" in info:
-            for index in np.flatnonzero(info["_action_mask"] & ~final):
-                legal[index] = info["action_mask"][index]
+            legal = info["action_mask"] | (final | ~info["_action_mask"])[:, None]
         observation = jax.tree.map(
-            lambda field, array: array.astype(field.dtype, copy=False),
-            self._spec.observation,
-            self._spec.conform(observation),
+            lambda field, array: array.astype(field.dtype), self._spec.observation, observation
         )
         discount = (~terminated).astype(np.float32)
         return Timestep(observation, legal, reward.astype(np.float32), discount, final)
@@ -93,7 +136,7 @@ def _blaming_the_environment() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise RunError(f"The environment raised {type(error).__name__}: {error}") from error
+        raise RunError(f"The environment raised {describe(error)}") from error
 
 
 def _layout(space: spaces.Space) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from muzero.envs.compiled import CompiledEnv, NativeEnv
-from muzero.errors import UsageError, suggest
+from muzero.errors import UsageError, describe, suggest
 from muzero.settings import Environment
 
 if TYPE_CHECKING:
@@ -36,15 +36,15 @@ def make(source: str | Factory, settings: Environment) -> Env:
             with closing(env):
                 return HostedEnv(factory, env, settings.max_steps)
         if isinstance(env, NativeEnv):
-            return CompiledEnv(env, settings.max_steps)
+            return CompiledEnv(env, settings)
         if _is_from("pgx", env):
             from muzero.envs.pgx_games import PgxEnv
 
-            return CompiledEnv(PgxEnv(env), settings.max_steps)
+            return CompiledEnv(PgxEnv(env), settings)
     except UsageError:
         raise
     except Exception as error:
-        raise UsageError(f"Making {source} raised {type(error).__name__}: {error}") from error
+        raise UsageError(f"Trying out {source} raised {describe(error)}") from error
     raise UsageError(
         f"{source} made a {type(env).__name__}, which is not a Gymnasium or pgx environment, "
         "nor a native one with num_actions, reset, step and observe."
@@ -60,7 +60,7 @@ def is_built_in(name: str) -> bool:
 
 
 def _is_from(library: str, env: Any) -> bool:
-    return library in sys.modules and isinstance(env, sys.modules[library].Env)
+    return isinstance(env, getattr(sys.modules.get(library), "Env", ()))
 
 
 def _factory(name: str, settings: Environment) -> Factory:
@@ -81,7 +81,7 @@ def _factory(name: str, settings: Environment) -> Factory:
     if name.startswith(FROM_PYTHON):
         raise UsageError(
             f"The environment {game} was given from Python. Pass it again as env=, "
-            "or for `muzero eval` as --env file.py:NAME."
+            "or on the command line as file.py:NAME."
         )
     raise UsageError(
         f"Unknown environment {name!r}. Write gymnasium:ID, minatar:GAME, pgx:GAME or "
@@ -91,7 +91,9 @@ def _factory(name: str, settings: Environment) -> Factory:
 
 def _from_file(path: Path, name: str) -> Factory:
     if not path.is_file():
-        raise UsageError(f"The environment's file {path} does not exist.")
+        raise UsageError(
+            f"The environment's file {path} does not exist. Name the right one as env."
+        )
     spec = importlib.util.spec_from_file_location(f"muzero_user_{path.stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -100,7 +102,8 @@ def _from_file(path: Path, name: str) -> Factory:
     try:
         spec.loader.exec_module(module)
     except Exception as error:
-        raise UsageError(f"Importing {path} raised {type(error).__name__}: {error}") from error
+        raise UsageError(f"Importing {path} raised {describe(error)}") from error
     if not hasattr(module, name):
-        raise UsageError(f"{path} defines no {name!r}. {suggest(name, vars(module))}")
+        public = [known for known in vars(module) if not known.startswith("_")]
+        raise UsageError(f"{path} defines no {name!r}. {suggest(name, public)}")
     return getattr(module, name)

@@ -5,7 +5,7 @@ Each environment plays exactly one episode. Taking the first few to finish would
 
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ from muzero.config import check
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.errors import RunError, UsageError
+from muzero.settings import MAX_STEPS
 from muzero.types import Params, Timestep
 
 MOST_AT_ONCE = 128
@@ -39,7 +40,7 @@ class Scores:
         return float(np.std(self.returns, ddof=1) / np.sqrt(count)) if count > 1 else 0.0
 
     def __str__(self) -> str:
-        cut = f", {self.capped} of them cut off by evaluation.max_steps" if self.capped else ""
+        cut = f", {self.capped} of them cut off by the step cap" if self.capped else ""
         return f"return {self.mean:.4g} ± {self.stderr:.2g} over {len(self.returns)} episodes{cut}"
 
 
@@ -50,10 +51,12 @@ class _Games(NamedTuple):
     steps: Any
     score: Any
     playing: Any
+    cut_off: Any  # Whether the latest step left the episode unfinished.
 
     def after(self, timestep: Timestep) -> "_Games":
         score = self.score + timestep.reward * self.playing
-        return _Games(timestep, self.steps + 1, score, self.playing & ~timestep.final)
+        cut_off = self.playing & (timestep.discount != 0)
+        return _Games(timestep, self.steps + 1, score, self.playing & ~timestep.final, cut_off)
 
 
 class Evaluator:
@@ -67,12 +70,26 @@ class Evaluator:
         simulations: int | None = None,
         max_steps: int | None = None,
     ) -> None:
+        config = agent.config
         self._agent, self._env, self._episodes = agent, env, episodes
         self._simulations = agent.budget(simulations)
-        self._max_steps = max_steps or agent.config.evaluation.max_steps
+        self._max_steps = max_steps or min(
+            config.evaluation.max_steps, config.environment.max_steps or MAX_STEPS
+        )
         self._rounds = -(-episodes // MOST_AT_ONCE)
         self._count = -(-episodes // max(self._rounds, 1))
+        if isinstance(env, CompiledEnv):
+            self._reset = jax.jit(lambda key: env.reset(key, self._count))
         self._choose, self._advance = jax.jit(self._choose_actions), jax.jit(self._compiled_steps)
+
+    def compile(self, params: Params) -> None:
+        """Does ahead of time what the first `play` would. Only the parameters' shapes are read."""
+        key = jax.ShapeDtypeStruct((2,), np.uint32)
+        if isinstance(self._env, CompiledEnv):
+            episodes, timestep = self._reset.lower(key).compile().out_info
+            self._advance.lower(params, key, episodes, self._begin(timestep)).compile()
+        else:
+            self._choose.lower(params, key, self._begin(self._env.blank(self._count))).compile()
 
     def play(
         self, params: Params, seed: tuple[int, int], should_stop: Callable[[], bool] = lambda: False
@@ -90,7 +107,7 @@ class Evaluator:
                     if not self._goes_on(games):
                         break
             returns += np.asarray(games.score).tolist()
-            capped += np.asarray(games.playing).tolist()
+            capped += np.asarray(games.cut_off & (games.steps == self._max_steps)).tolist()
         if not np.isfinite(returns).all():
             raise RunError("The environment gave a reward that is NaN or infinite")
         return Scores(returns[: self._episodes], sum(capped[: self._episodes]))
@@ -114,8 +131,7 @@ class Evaluator:
                 yield games
 
     def _compiled(self, params: Params, key: Any, entropy: tuple[int, ...]) -> Generator[_Games]:
-        assert isinstance(self._env, CompiledEnv)
-        episodes, timestep = self._env.reset(key, self._count)
+        episodes, timestep = self._reset(key)
         games = self._begin(timestep)
         while True:
             episodes, games = self._advance(params, key, episodes, games)
@@ -139,8 +155,8 @@ class Evaluator:
         )
 
     def _begin(self, timestep: Timestep) -> _Games:
-        count = self._count
-        return _Games(timestep, np.int32(0), np.zeros(count, np.float32), np.ones(count, bool))
+        playing = np.ones(self._count, bool)
+        return _Games(timestep, np.int32(0), np.zeros(self._count, np.float32), playing, playing)
 
 
 def evaluate(
@@ -164,7 +180,7 @@ def evaluate(
             f"These weights name the environment {agent.config.env!r}, and a weights file may not "
             "choose code to run. If you trust it, name it yourself with --env."
         )
-    made = registry.make(source, agent.config.environment)
+    made = registry.make(source, replace(agent.config.environment, max_steps=0))
     if made.spec != agent.model.spec:
         raise UsageError(f"The agent needs {agent.model.spec}, but {source} has {made.spec}.")
     scores = Evaluator(agent, made, episodes, simulations, max_steps).play(agent.params, (seed, 0))

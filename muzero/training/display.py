@@ -1,6 +1,7 @@
 """Shows a run's progress on standard error: a bar in a terminal, plain lines elsewhere."""
 
 import time
+from contextlib import suppress
 from datetime import timedelta
 
 from rich.console import Console
@@ -9,9 +10,15 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 SECONDS_PER_LINE = 5
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A run goes on when nobody is watching. Rich would exit."""
+        self.quiet = True
+
+
 class Display:
     def __init__(self, quiet: bool) -> None:
-        self._console = Console(
+        self._console = _Console(
             stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
         )
         self._bar = Progress(
@@ -28,7 +35,8 @@ class Display:
             self._bar.start()
 
     def say(self, message: str) -> None:
-        self._console.print(message, soft_wrap=True)
+        with suppress(OSError):
+            self._console.print(message, soft_wrap=True)
 
     def working_on(self, activity: str) -> None:
         self._bar.update(self._task, description=activity)
@@ -48,4 +56,5 @@ class Display:
 
     def close(self) -> None:
         if self._console.is_terminal:
-            self._bar.stop()
+            with suppress(OSError):
+                self._bar.stop()

@@ -5,7 +5,6 @@ from concurrent.futures import Executor, Future
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -104,6 +103,8 @@ class CompiledDriver(Driver):
 class HostedDriver(Driver):
     """Python steps the environments while the device learns."""
 
+    env: "HostedEnv"
+
     def __init__(self, trainer: Trainer, env: "HostedEnv") -> None:
         self.env = env
         super().__init__(trainer)
@@ -143,9 +144,7 @@ class HostedDriver(Driver):
         self._batch.close()
 
     def _first_state(self, seed: Array) -> State:
-        count, spec = self.trainer.config.environment.count, self.env.spec
-        zeros, legal = jnp.zeros(count, jnp.float32), jnp.ones((count, spec.num_actions), bool)
-        timestep = Timestep(spec.blank(count), legal, zeros, zeros, jnp.ones(count, bool))
+        timestep = self.env.blank(self.trainer.config.environment.count)
         return self.trainer.init(jax.random.PRNGKey(seed), None, timestep)
 
 

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from muzero import weights
+from muzero.envs.registry import FROM_PYTHON
 from muzero.errors import Interrupted, RunError
 from muzero.evaluation.episodes import Evaluator
 from muzero.folder import RunFolder
@@ -75,6 +76,11 @@ class Loop:
                         f"Stopped and saved at step {int(state.steps):,}. {self._how_to_resume}",
                         self._signals[0],
                     )
+                if not state.learner.updates:
+                    self.display.say(
+                        "The agent is untrained: the budget ran out before the first update, which "
+                        f"comes after replay.warmup = {self.config.replay.warmup:,} steps."
+                    )
                 self.display.say(f"Saved to {self.folder.path} after {self.seconds:.0f} s.")
         except RunError as error:
             raise RunError(f"{error}. {self._what_is_left}") from error
@@ -93,6 +99,9 @@ class Loop:
             started = pool.submit(self.driver.start, restored)
             self._log = stack.enter_context(closing(MetricsLog(self.folder, step)))
             checkpoints.checkpointer()
+        if self.config.evaluation.episodes:
+            background = stack.enter_context(ThreadPoolExecutor())
+            background.submit(self.evaluator.compile, self.driver.abstract_state.learner.params)
         return started.result()
 
     def _train(self, state: State) -> State:
@@ -122,9 +131,10 @@ class Loop:
 
     def _is_finished(self, step: int, seconds: float) -> bool:
         scored = final_score(read_metrics(self.folder.metrics)) is not None
-        return self.config.is_spent(step, seconds) and (
+        wrapped_up = self.folder.weights.exists() and (
             scored or not self.config.evaluation.episodes
         )
+        return wrapped_up and self.config.is_spent(step, seconds)
 
     def _schedule(self) -> Schedule:
         if self.config.steps:
@@ -180,11 +190,18 @@ class Loop:
         params = state.learner.params
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
             raise RunError(tally.FAULTS["search"])
+        # At any moment weights have a checkpoint beside them, and are no older than it.
+        if not checkpoints.latest(self.folder.checkpoints):
+            checkpoints.save(self.folder.checkpoints, state, self.seconds)
         weights.save(self.folder.weights, self.model, params)
         checkpoints.save(self.folder.checkpoints, state, self.seconds)
 
     @property
     def _how_to_resume(self) -> str:
+        if self.config.env.startswith(FROM_PYTHON) or self.config.network.kind == "custom":
+            return (
+                f"To go on: muzero.resume({str(self.folder.path)!r}), with your env= or networks="
+            )
         return f"To go on: muzero resume {shlex.quote(str(self.folder.path))}"
 
     @property

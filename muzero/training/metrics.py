@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,12 @@ Metrics = dict[str, Any]
 
 
 def read_metrics(path: Path) -> list[Metrics]:
-    """Every whole line. A crash may have cut the last one short."""
-    text = path.read_text(encoding="utf-8") if path.exists() else ""
-    return [json.loads(line) for line in text.split("\n")[:-1] if line]
+    """Every whole line. A crash may have cut or spoiled others."""
+    rows = []
+    for line in path.read_bytes().split(b"\n")[:-1] if path.exists() else ():
+        with suppress(ValueError):
+            rows.append(json.loads(line))
+    return rows
 
 
 def final_score(rows: list[Metrics]) -> float | None:

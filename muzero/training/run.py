@@ -17,6 +17,7 @@ from muzero.evaluation.episodes import Evaluator
 from muzero.folder import RunFolder
 from muzero.networks.modules import Networks
 from muzero.settings import Config
+from muzero.training import checkpoints
 from muzero.training.display import Display
 from muzero.training.drivers import Driver, prepare
 from muzero.training.loop import Loop
@@ -71,9 +72,16 @@ def resume(
     folder = RunFolder(run)
     folder.require_run()
     with folder.locked():
-        settings = folder.read_config(overrides)
-        for key in configs.differences(folder.read_config(), settings):
-            if configs.SCHEMA[key][1].fixed:
+        if folder.weights.exists() and not checkpoints.latest(folder.checkpoints):
+            raise UsageError(
+                f"{folder.path} has weights but its checkpoints are gone, and starting again would "
+                "overwrite them. Restore checkpoints/, or train its config.toml in a new folder."
+            )
+        old, settings = folder.read_config(), folder.read_config(overrides)
+        for key in configs.differences(old, settings):
+            # A user's own environment may have moved. The checkpoint must still fit it.
+            has_moved = key == "env" and not any(map(registry.is_built_in, (old.env, settings.env)))
+            if configs.SCHEMA[key][1].fixed and not has_moved:
                 raise UsageError(f"{key} cannot change in the middle of a run. Train a new one.")
         with closing(prepare(settings, env, networks)) as driver:
             _require_memory(settings, driver.abstract_state)

@@ -1,4 +1,4 @@
-"""Lets a run finish its step and save before Ctrl-C or SIGTERM ends it."""
+"""Lets a run finish its step and save before a signal ends it."""
 
 import signal
 import threading
@@ -19,7 +19,9 @@ def deferred_signals() -> Iterator[list[int]]:
 
     # Python lets only the main thread handle signals.
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
+    if numbers and hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)  # The terminal has closed, and this is not under nohup.
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
@@ -105,7 +104,8 @@ class Trainer:
         decision = plan(
             self.model, settings, params, search_key, root, legal, explore=True, progress=progress
         )
-        draws = jax.random.uniform(random_key, np.add(decision.policy.shape, (0, 1)))
+        count, actions = decision.policy.shape
+        draws = jax.random.uniform(random_key, (count, 1 + actions))
         any_legal = jnp.argmax(draws[:, 1:] + (0 if legal is None else legal), -1)
         action = jnp.where(draws[:, 0] < settings.random_actions, any_legal, decision.action)
         return decision._replace(action=action.astype(jnp.int32))
