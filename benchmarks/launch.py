@@ -1,8 +1,9 @@
 """`muzero train` as a user meets it: seconds from launch to the first step and to the end.
 
-    python -m benchmarks.launch [CONFIG] [key=value ...] [--seeds N ...]
+    python -m benchmarks.launch [CONFIG] [key=value ...] [--seeds N ...] [--warm]
 
-Each seed starts cold, with an empty compilation cache. The last is then launched again, warm.
+Each seed starts cold, with an empty compilation cache. `--warm` launches it again with the
+cache that it left.
 """
 
 import argparse
@@ -37,13 +38,13 @@ def launch(arguments: list[str], home: Path) -> Row:
     }
 
 
-def measure(arguments: list[str], seeds: list[int]) -> list[Row]:
+def measure(arguments: list[str], seeds: list[int], warm: bool) -> list[Row]:
     start = time.perf_counter()
     subprocess.run([*MUZERO, "--help"], capture_output=True, check=True)
     rows: list[Row] = [{"launch": "--help", "total_s": time.perf_counter() - start}]
     for seed in seeds:
         with tempfile.TemporaryDirectory() as home:
-            for kind in ("cold", "warm") if seed == seeds[-1] else ("cold",):
+            for kind in ("cold", "warm") if warm else ("cold",):
                 figures = launch([*arguments, f"seed={seed}"], Path(home))
                 rows.append({"launch": kind, "seed": seed, **figures})
     return rows
@@ -53,5 +54,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("arguments", nargs="*", default=["cartpole"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
+    parser.add_argument("--warm", action="store_true")
     options = parser.parse_args()
-    show(f"muzero train {' '.join(options.arguments)}", measure(options.arguments, options.seeds))
+    show(
+        f"muzero train {' '.join(options.arguments)}",
+        measure(options.arguments, options.seeds, options.warm),
+    )

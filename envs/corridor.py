@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Corridor(gymnasium.Env):
-    """Walk left or right to the goal, which is drawn anew for each episode. Reaching it earns 1."""
+    """Walk left or right to a random goal. Reaching it earns 1, and any other step costs 0.1."""
 
     LENGTH = 8
     MAX_STEPS = 12
@@ -26,8 +26,9 @@ class Corridor(gymnasium.Env):
         self.position = min(max(self.position + (1 if action else -1), 0), self.LENGTH - 1)
         self.steps += 1
         arrived = bool(self.position == self.goal)
+        reward = 1.0 if arrived else -0.1
         # Running out of time is `truncated`, not `terminated`: the position still has a value.
-        return self._observe(), float(arrived), arrived, self.steps >= self.MAX_STEPS, {}
+        return self._observe(), reward, arrived, self.steps >= self.MAX_STEPS, {}
 
     def _observe(self) -> np.ndarray:
         return np.array([self.position, self.goal], np.float32) / (self.LENGTH - 1)

@@ -14,6 +14,7 @@ from safetensors.numpy import save_file
 import muzero
 from muzero import config, weights
 from muzero.agent import Agent
+from muzero.envs import registry
 from muzero.spaces import Field, Spec
 from tests.support import KEY, random_model
 
@@ -57,6 +58,24 @@ def test_the_model_works_under_jit_vmap_grad_and_stock_mctx(agent):
     root = model.root(params, LEANING)
     stock = mctx.gumbel_muzero_policy(params, KEY, root, model.recurrent_fn, 8, gumbel_scale=0.0)
     assert stock.action.tolist() == [0, 1]
+
+
+def test_on_a_trained_model_search_picks_the_action_of_mctx():
+    agent = muzero.load("pretrained:minatar_seaquest")
+    env, model = registry.make(agent.env, agent.config.environment), agent.model
+    episodes, _ = env.reset(KEY, 512)
+    for key in jax.random.split(KEY, 40):
+        episodes, timestep = env.step(episodes, jax.random.randint(key, (512,), 0, 6), key)
+
+    def actions(policy):
+        search = jax.jit(lambda p, o: policy(p, KEY, model.root(p, o), model.recurrent_fn, 16))
+        return search(agent.params, timestep.observation).action
+
+    same = np.mean(
+        actions(muzero.search.gumbel_muzero_policy) == actions(mctx.gumbel_muzero_policy)
+    )
+    print(f"Same action on {same:.1%} of roots.")
+    assert same >= 0.95
 
 
 def test_act_takes_a_pgx_state_and_its_legal_actions():

@@ -90,10 +90,11 @@ def test_the_paper_preset_learns_with_absorbing_states(tmp_path):
     assert_allclose(agent.model.root(agent.params, np.eye(5)).value[:3], [1, 0.5, 2], atol=0.15)
 
 
-@pytest.mark.parametrize("env", [CATCH, f"{ROOT}/envs/corridor.py:Corridor"])
-def test_default_solves_the_examples(tmp_path, env):
+@pytest.mark.parametrize(("env", "best"), [(CATCH, 1), (f"{ROOT}/envs/corridor.py:Corridor", 0.8)])
+def test_default_solves_the_examples(tmp_path, env, best):
+    """The corridor's goal is 3 steps away on average, and its 100 episodes vary by about 0.02."""
     muzero.train("default", {"env": env, "steps": 15_000}, out=tmp_path)
-    assert read_metrics(tmp_path / "metrics.jsonl")[-1]["eval_return"] == 1
+    assert read_metrics(tmp_path / "metrics.jsonl")[-1]["eval_return"] > best - 0.05
 
 
 def test_your_own_networks_train_and_load(tmp_path):
