@@ -165,7 +165,10 @@ class Loss:
 @dataclass(frozen=True)
 class Optimizer:
     kind: str = setting(
-        "adamw", "AdamW, or SGD with momentum 0.9.", choices=("adamw", "sgd"), fixed=True
+        "adamw",
+        "AdamW; SGD with momentum 0.9; or Muon, whose updates cost more and teach more.",
+        choices=("adamw", "sgd", "muon"),
+        fixed=True,
     )
     batch: int = setting(128, "Unrolls per update; a multiple of `loss.starts`.", low=1, high=2**20)
     updates_per_step: float = setting(

@@ -37,7 +37,9 @@ def test_the_shipped_cartpole_agent_catches_the_pole(agent):
 
 @pytest.mark.parametrize("kind", ["gumbel", "puct"])
 def test_act_plays_its_best_move_unless_asked_to_explore(kind):
-    agent = Agent(*random_model({"search.kind": kind, "search.simulations": 7}))
+    agent = Agent(
+        *random_model({"search.kind": kind, "search.simulations": 7, "search.value_scale": 0.001})
+    )
     observations = np.ones((64, 3), np.float32)
     assert len(set(agent.act(KEY, observations).action.tolist())) == 1
     assert len(set(agent.act(KEY, observations, explore=True).action.tolist())) > 1

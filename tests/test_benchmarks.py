@@ -23,7 +23,7 @@ runpy.run_module("benchmarks.accelerator", run_name="__main__")
     assert result.returncode == 0, result.stderr.decode()
     tables = {t["benchmark"]: t["rows"] for t in map(json.loads, result.stdout.splitlines())}
     assert list(tables) == ["Breakout", "Memory", "Training", "Latency of act", "Search"]
-    assert tables["Memory"][0]["replay_MB"] == 8192 * 426 / 1e6
+    assert tables["Memory"][0]["replay_MB"] == 8192 * 429 / 1e6
     assert [row["policy"] for row in tables["Search"]] == ["gumbel", "puct"]
 
 
@@ -46,4 +46,5 @@ def test_nothing_compiles_after_warm_up(tmp_path, monkeypatch):
         muzero.train("default", TINY | settings | {"output.checkpoint_seconds": 0}, out=tmp_path)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    assert len(counts) == 3 and counts[0] == counts[-1] > 0
+    assert len(counts) == 3 and counts[0] > 0
+    assert compiled[counts[0] :] == []

@@ -101,7 +101,8 @@ class Loop:
             checkpoints.checkpointer()
         if self.config.evaluation.episodes:
             background = stack.enter_context(ThreadPoolExecutor())
-            background.submit(self.evaluator.compile, self.driver.abstract_state.learner.params)
+            params = self.driver.abstract_state.learner.params
+            self._evaluator_compiled = background.submit(self.evaluator.compile, params)
         return started.result()
 
     def _train(self, state: State) -> State:
@@ -169,6 +170,7 @@ class Loop:
         if self._signals or not self.config.evaluation.episodes:
             return
         self.display.working_on("Evaluating...")
+        self._evaluator_compiled.result()
         step = int(state.steps)
         scores = self.evaluator.play(
             state.learner.params, (self.config.seed, step), should_stop=lambda: bool(self._signals)

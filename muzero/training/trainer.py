@@ -13,7 +13,7 @@ from muzero.objectives import targets
 from muzero.objectives.loss import unrolled_loss
 from muzero.planning import plan
 from muzero.replay import priorities, ring
-from muzero.training import reward_unit, tally
+from muzero.training import optimizers, reward_unit, tally
 from muzero.types import Decision, Params, Row, Timestep
 
 VALUE_ERROR_RATE = 0.01  # Of the moving average that scales values in search.
@@ -61,12 +61,7 @@ class Schedule(NamedTuple):
 class Trainer:
     def __init__(self, model: LearnedModel) -> None:
         self.model, self.config = model, model.config
-        settings = self.config.optimizer
-        decay = optax.add_decayed_weights(settings.weight_decay)
-        rules = {"adamw": (optax.scale_by_adam(), decay), "sgd": (decay, optax.trace(0.9))}
-        clip = optax.clip_by_global_norm(settings.max_gradient)
-        # On one flat vector there are far fewer kernels to compile.
-        self._optimizer = optax.flatten(optax.chain(clip, *rules[settings.kind]))
+        self._optimizer = optimizers.direction(self.config.optimizer)
 
     def init(self, key: Array, episodes: Any, timestep: Timestep) -> State:
         count = self.config.environment.count
