@@ -1,4 +1,4 @@
-"""`muzero train` as a user meets it: seconds from launch to the first step and to the end.
+"""`muzero train` as a user meets it: seconds from launch to the first step, the agent and the end.
 
     python -m benchmarks.launch [CONFIG] [key=value ...] [--seeds N ...] [--warm]
 
@@ -33,6 +33,8 @@ def launch(arguments: list[str], home: Path) -> Row:
         sys.exit(lines[-1][1])
     return {
         "first_step_s": next(seconds for seconds, line in lines if line.startswith("step ")),
+        # The final agent is on disk by the time that its evaluation begins.
+        "trained_s": max((at for at, line in lines if line.startswith("Evaluating")), default=None),
         "total_s": time.perf_counter() - start,
         "final_score": final_score(read_metrics(out / "metrics.jsonl")),
     }
