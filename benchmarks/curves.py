@@ -17,7 +17,7 @@ SMOOTHING = 5  # Lines of metrics averaged into each point.
 def draw(sweep: Path) -> Figure:
     """A panel for each config: every finished seed's training return, and its final score."""
     configs = sorted(path for path in sweep.iterdir() if path.is_dir())
-    figure = Figure(figsize=(2.6 * len(configs), 2.6), layout="constrained")
+    figure = Figure(figsize=(1 + 3 * len(configs), 2.6), layout="constrained")
     for axes, config in zip(
         figure.subplots(1, len(configs), squeeze=False)[0], configs, strict=True
     ):
