@@ -13,7 +13,7 @@ from muzero import config as configs
 
 
 def measure(training: Training) -> list[Row]:
-    replay = sum(leaf.nbytes for leaf in jax.tree.leaves(training.state.replay)) / 1e6
+    replay = sum(leaf.nbytes for leaf in jax.tree.leaves(training.state.replay.rows)) / 1e6
     rows = []
     for laps in range(3):
         training.run_to(laps * training.config.replay.capacity)
