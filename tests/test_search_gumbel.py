@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from muzero.search import gumbel_muzero_policy, halving, qtransform_by_tree_min_max
+from muzero.search.nodes import from_tree
+from muzero.search.qtransforms import q_reader
 from tests.search_oracle import (
     assert_same_tree,
     assert_valid_tree,
@@ -20,6 +22,7 @@ from tests.search_oracle import (
 )
 
 KEY = jax.random.key(0)
+IN_WAVES = functools.partial(gumbel_muzero_policy, waves=True)
 ONE_BY_ONE = functools.partial(gumbel_muzero_policy, waves=False)
 
 
@@ -52,13 +55,13 @@ def test_sweeps_worked_out_on_paper():
 @pytest.mark.parametrize(("actions", "simulations"), [(5, 1), (6, 8), (3, 41)])
 def test_waves_follow_the_paper(actions, simulations):
     tables = random_tables(actions)
-    out = searcher(gumbel_muzero_policy, tables, 24, simulations)()
+    out = searcher(IN_WAVES, tables, 24, simulations)()
     assert_follows_the_paper(out, tables, simulations, 16, np.zeros((24, actions), bool))
 
 
 def test_any_legal_count_follows_the_paper():
     tables = random_tables(7)
-    search = searcher(gumbel_muzero_policy, tables, 21, 20, max_num_considered_actions=4)
+    search = searcher(IN_WAVES, tables, 21, 20, max_num_considered_actions=4)
     enough_for_waves = np.eye(7, dtype=bool)[np.arange(21) % 7]
     for invalid in (ragged_mask(21, 7), enough_for_waves):
         assert_follows_the_paper(search(invalid), tables, 20, 4, invalid)
@@ -81,6 +84,22 @@ def test_a_sweep_is_one_call_of_the_model_and_no_row_is_wasted():
     out = searcher(gumbel_muzero_policy, tables, 3, 32, counted)()
     assert_follows_the_paper(out, tables, 32, 16, np.zeros((3, 18), bool))
     assert calls == [3 * 16, 3 * 8, 3 * 4, 3 * 4]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"rescale_values": False, "value_scale": 3}, {"use_mixed_value": False}]
+)
+def test_the_default_q_transform_gives_mctxs_values_at_every_node(options):
+    transform = functools.partial(mctx.qtransform_completed_by_mix_value, **options)
+    tree = searched_by_mctx()
+    expected = jax.vmap(lambda node: jax.vmap(transform, (0, None))(tree, node))(np.arange(13))
+    found = jax.jit(lambda: q_reader(transform, from_tree(tree), 8, None)(np.arange(13 * 8)))()
+    np.testing.assert_allclose(found, expected.reshape(-1, 5), rtol=1e-4, atol=1e-4)
+
+
+@functools.cache
+def searched_by_mctx():
+    return searcher(mctx.gumbel_muzero_policy, random_tables(5), 8, 12)().search_tree
 
 
 def test_picks_the_action_of_mctx():
@@ -120,7 +139,7 @@ def test_reranking_is_the_only_difference_from_mctx(options):
 def test_waves_keep_a_depth_limit_as_mctx_does():
     ours, theirs = (
         searcher(policy, random_tables(2), 16, 12, max_depth=2)().search_tree
-        for policy in (gumbel_muzero_policy, mctx.gumbel_muzero_policy)
+        for policy in (IN_WAVES, mctx.gumbel_muzero_policy)
     )
     assert_valid_tree(ours)
     np.testing.assert_array_equal(np.sort(ours.node_visits), np.sort(theirs.node_visits))

@@ -10,22 +10,34 @@ def take(table: Array, index: Array) -> Array:
     return table.at[index].get(mode="clip", wrap_negative_indices=False)
 
 
-def put(table: Array, index: Array | tuple[Array, ...], rows: Array) -> Array:
+def put(table: Array, index: Array, rows: Array) -> Array:
     """`table[index] = rows`, except that a negative index writes nothing."""
     return table.at[index].set(rows, mode="drop", wrap_negative_indices=False)
 
 
-def argmax(scores: Array, tie_order: Array | None = None) -> Array:
-    """The best column of each row. A tie goes to the lowest `tie_order`, then to the first.
+def add(table: Array, index: Array, rows: Array) -> Array:
+    """`table[index] += rows`, counting every repeat of an index. A negative one adds nothing."""
+    return table.at[index].add(rows, mode="drop", wrap_negative_indices=False)
+
+
+def running_total(counts: Array) -> Array:
+    """`cumsum`, which XLA splits into five kernels. A short vector is quicker in one."""
+    if len(counts) > 64:
+        return lax.cumsum(counts)
+    return jnp.where(jnp.tri(len(counts), dtype=bool), counts, 0).sum(-1, dtype=counts.dtype)
+
+
+def argmax(scores: Array, tie_order: Array | None = None, axis: int = -1) -> Array:
+    """The best index along `axis`. A tie goes to the lowest `tie_order`, then to the first.
 
     Two plain reductions, which XLA vectorises where it does not vectorise `jnp.argmax`.
     """
-    columns = scores.shape[-1]
-    rank = jnp.arange(columns, dtype=jnp.int32)
+    size = scores.shape[axis]
+    rank = lax.broadcasted_iota(jnp.int32, scores.shape, axis % scores.ndim)
     if tie_order is not None:
-        rank = rank + columns * tie_order
-    beaten = scores < scores.max(-1, keepdims=True)
-    return lax.rem(jnp.where(beaten, jnp.iinfo(jnp.int32).max, rank).min(-1), jnp.int32(columns))
+        rank = rank + size * tie_order
+    beaten = scores < scores.max(axis, keepdims=True)
+    return lax.rem(jnp.where(beaten, jnp.iinfo(jnp.int32).max, rank).min(axis), jnp.int32(size))
 
 
 def mask_logits(logits: Array, invalid: Array | None) -> Array:

@@ -12,8 +12,11 @@ from jax import Array, lax
 from muzero.search import halving
 from muzero.search.arrays import argmax, mask_logits, simulation_keys, take
 from muzero.search.loop import Forest, Rule, Select, Simulator, forest_of
-from muzero.search.nodes import Nodes, edge_visits, plant, to_tree
+from muzero.search.nodes import Nodes, edge_visits, edges, plant, to_tree
 from muzero.search.qtransforms import QReader, QTransform, is_node_local, q_reader
+
+_SHALLOW = 8  # Up to this depth, choosing on the way down is quicker than remembering choices.
+_WORTH_A_WAVE = 4  # Calls of the model that each width of wave must save, on a CPU.
 
 
 def gumbel_muzero_policy(
@@ -29,13 +32,14 @@ def gumbel_muzero_policy(
     qtransform: QTransform = mctx.qtransform_completed_by_mix_value,
     max_num_considered_actions: int = 16,
     gumbel_scale: Any = 1.0,
-    waves: bool = True,
+    waves: bool | None = None,
     rerank: bool = False,
 ) -> mctx.PolicyOutput:
     """Sequential Halving with Gumbel noise, in place of `mctx.gumbel_muzero_policy`.
 
     The arguments and the result are mctx's. `waves=False` runs the same search one simulation
     at a time, so that `recurrent_fn` is compiled once and is never put under `jax.vmap`.
+    By default a CPU does that where waves would save few calls.
     `rerank=True` ranks the candidates again after every simulation, as mctx does and the paper
     does not. It gives mctx's very tree, and rules waves out.
     """
@@ -50,30 +54,37 @@ def gumbel_muzero_policy(
 
     def selector(nodes: Nodes) -> Select:
         q = read_q(nodes)
-        return lambda rows: _most_owed(take(nodes.logits, rows) + q(rows), edge_visits(nodes, rows))
+        return lambda rows: _most_owed(
+            take(nodes.logits, rows).T + q(rows).T, edges(nodes, rows).visits
+        )
 
     local = is_node_local(qtransform)
-    rule = Rule(selector, (lambda _, logits: argmax(logits)) if local else None)
+    most = min(max_num_considered_actions, actions)
+    deep = len(halving.sweeps(most, num_simulations)) > _SHALLOW
+    rule = Rule(selector, (lambda _, logits: argmax(logits)) if local and deep else None)
     keys = simulation_keys(search_key, num_simulations)
     simulator = Simulator(params, recurrent_fn, rule, keys, batch, max_depth)
-    most = min(max_num_considered_actions, actions)
     candidates = most if invalid is None else jnp.minimum(most, (invalid == 0).sum(-1))
     contest = _Contest(simulator, read_q, gumbel + logits, invalid)
     forest = forest_of(nodes, batch, num_simulations)
 
     # Subtrees are independent only if Q is transformed node by node. A wave also needs one
     # timetable for all roots, which a mask all but rules out if every action is a candidate.
+    runs = halving.runs(most, num_simulations)
+    if waves is None:
+        saved = num_simulations - sum(run.waves for run in runs)
+        waves = jax.default_backend() != "cpu" or saved >= _WORTH_A_WAVE * len(runs)
     waves &= local and not rerank and loop_fn is lax.fori_loop
     waves &= invalid is None or most < actions
     done: Any = 0
     if waves:
         in_step = invalid is None or jnp.all(candidates == most)
-        for run in halving.runs(most, num_simulations):
+        for run in runs:
             forest = contest.in_waves(forest, run, run.waves * in_step)
         done = num_simulations * in_step
     if num_simulations and not (waves and invalid is None):
-        timetable = jnp.asarray(halving.sweep_table(most, num_simulations))
-        forest = contest.one_by_one(forest, timetable[candidates], done, loop_fn, rerank)
+        sweeps, places = jnp.asarray(halving.timetable(most, num_simulations))[:, candidates]
+        forest = contest.one_by_one(forest, sweeps, places * (not rerank), most, done, loop_fn)
 
     nodes = forest.nodes
     visits, q = contest.visits(nodes), contest.q(nodes)
@@ -106,16 +117,19 @@ class _Contest:
         scores = jnp.maximum(scores, jnp.finfo(scores.dtype).min)
         return scores if self.invalid is None else jnp.where(self.invalid, -jnp.inf, scores)
 
+    def best(self, nodes: Nodes, sweep: int | Array, count: int) -> Array:
+        """[batch, count]: the actions that this sweep has still to visit, best first."""
+        scores = jnp.where(self.visits(nodes) == sweep, self.scores(self.q(nodes)), -jnp.inf)
+        return lax.top_k(scores, count)[1]
+
     def in_waves(self, forest: Forest, run: halving.Run, count: int | Array) -> Forest:
         """Ranks the survivors, then visits the best `run.width` of them `count` times each."""
-        scores = self.scores(0.0)
-        if run.first_sweep:
-            alive = self.visits(forest.nodes) == run.first_sweep
-            scores = jnp.where(alive, self.scores(self.q(forest.nodes)), -jnp.inf)
-        if run.width == scores.shape[-1]:  # Every action is chosen, so there is no need to sort.
-            chosen = lax.broadcasted_iota(jnp.int32, scores.T.shape, 0)
+        if run.width == self.noisy_logits.shape[-1]:  # Every action is chosen, in any order.
+            chosen = lax.broadcasted_iota(jnp.int32, self.noisy_logits.T.shape, 0)
+        elif run.first_sweep:
+            chosen = self.best(forest.nodes, run.first_sweep, run.width).T
         else:
-            chosen = lax.top_k(scores, run.width)[1].T
+            chosen = lax.top_k(self.scores(0.0), run.width)[1].T
         deepest = run.first_sweep + run.waves  # A sweep deepens a tree by one level at most.
 
         def wave(index: Any, forest: Forest) -> Forest:
@@ -126,22 +140,34 @@ class _Contest:
         return lax.fori_loop(0, count, wave, forest)
 
     def one_by_one(
-        self, forest: Forest, sweeps: Array, start: Any, loop_fn: mctx.LoopFn, rerank: bool
+        self, forest: Forest, sweeps: Array, places: Array, most: int, start: Any, loop: mctx.LoopFn
     ) -> Forest:
-        """The simulations from `start` on. Number i is part of `sweeps[..., i]` at each root."""
+        """The simulations from `start` on.
+
+        Number i takes the action in place `places[..., i]` of the ranking for `sweeps[..., i]`.
+        A root ranks its candidates whenever that place is the first.
+        """
+        any_ranks = (places == 0).reshape(-1, places.shape[-1]).any(0).astype(jnp.int32)
 
         def simulate(simulation: Any, state: tuple[Forest, Array]) -> tuple[Forest, Array]:
-            forest, scores = state
-            sweep, visits = sweeps[..., simulation, None], self.visits(forest.nodes)
-            begins = rerank or visits.max(-1, keepdims=True) == sweep
-            scores = jnp.where(begins, self.scores(self.q(forest.nodes)), scores)
-            chosen = argmax(jnp.where(visits == sweep, scores, -jnp.inf))
-            return self.simulator.wave(forest, simulation, chosen[None]), scores
+            forest, order = state
+            place = places[..., simulation, None]
 
-        return loop_fn(start, sweeps.shape[-1], simulate, (forest, self.scores(0.0)))[0]
+            def rank() -> Array:
+                ranked = self.best(forest.nodes, sweeps[..., simulation, None], most)
+                return jnp.where(place == 0, ranked, order)
+
+            order = lax.switch(any_ranks[simulation], [lambda: order, rank])
+            chosen = jnp.take_along_axis(order, place.reshape(-1, 1), 1, mode="clip")
+            return self.simulator.wave(forest, simulation, chosen.T), order
+
+        order = jnp.zeros((self.simulator.batch, most), jnp.int32)
+        return loop(start, sweeps.shape[-1], simulate, (forest, order))[0]
 
 
 def _most_owed(improved_logits: Array, visits: Array) -> Array:
-    """The action whose share of the visits lags furthest behind the improved policy."""
-    share = visits / (1 + visits.sum(-1, keepdims=True))
-    return argmax(jax.nn.softmax(improved_logits) - share)
+    """The action whose share of the visits lags furthest behind the improved policy.
+
+    Both arguments are [actions, rows].
+    """
+    return argmax(jax.nn.softmax(improved_logits, 0) - visits / (1 + visits.sum(0)), axis=0)

@@ -26,10 +26,11 @@ def sweeps(candidates: int, simulations: int) -> list[int]:
     return sizes
 
 
-def sweep_table(candidates: int, simulations: int) -> np.ndarray:
-    """Entry [m, i] is the sweep that simulation i belongs to, for a root with m candidates."""
-    rows = (sweeps(m, simulations) for m in range(candidates + 1))
-    return np.array([np.repeat(np.arange(len(sizes)), sizes) for sizes in rows], np.int32)
+def timetable(candidates: int, simulations: int) -> np.ndarray:
+    """Entries [:, m, i] are simulation i's sweep and its place in it, with m candidates."""
+    rows = (enumerate(sweeps(m, simulations)) for m in range(candidates + 1))
+    table = [[(sweep, place) for sweep, size in row for place in range(size)] for row in rows]
+    return np.moveaxis(np.array(table, np.int32), -1, 0)
 
 
 class Run(NamedTuple):

@@ -17,12 +17,12 @@ import jax.numpy as jnp
 import mctx
 from jax import Array, lax
 
-from muzero.search.arrays import put, take
+from muzero.search.arrays import add, put, running_total, take
 from muzero.search.nodes import NONE, Nodes, Stats, leaves, with_room
 
 Select = Callable[[Array], Array]  # From rows to the action that each of those nodes takes next.
 
-_SMALL_CHUNK = 64  # With fewer rows than this, starting an operation costs more than its work.
+_SMALL_CHUNK = 32  # With fewer rows than this, starting an operation costs more than its work.
 
 
 class Rule(NamedTuple):
@@ -157,7 +157,7 @@ class Simulator:
             rows = jnp.where(child == NONE, rows, child)
             stats = Stats.unpack(new.stats)
             visits = stats.visits + Stats.unpack(take(nodes.stats, rows)).visits
-            new = new._replace(stats=stats._replace(visits=visits).pack())
+            new = new._replace(stats=stats._replace(visits=visits, total=stats.total * visits).pack())
 
         def write(table: Array, block: Array) -> Array:
             if self.max_depth is not None:
@@ -168,38 +168,36 @@ class Simulator:
 
         if self.rule.first_choice:
             choice = write(choice, self.rule.first_choice(rows, new.logits))
-        children = put(nodes.children, (new.parent, new.action), rows)
+        slots = _slot(nodes, new.parent, new.action)
+        children = put(nodes.children.ravel(), slots, rows).reshape(nodes.children.shape)
         nodes = jax.tree.map(write, nodes, new)._replace(children=children)
         return forest._replace(nodes=nodes, choice=choice)
 
     def _back_up(self, forest: Forest, new: Nodes, depth: Array, deepest: int | None) -> Forest:
-        """Adds each leaf's return to its ancestors. Lanes share a root, so roots come last."""
+        """Adds each leaf's return to its ancestors, and lists those below the root as stale."""
         nodes = forest.nodes
-        ends = lax.cumsum(depth)  # Of each lane's stretch of the list of stale rows.
+        ends = running_total(depth)  # Of each lane's stretch of the list.
 
-        def step(level: Any, state: tuple[Array, ...]) -> tuple[Array, ...]:
-            table, stale, rows, returns = state
-            moves = level < depth
-            stats = Stats.unpack(take(table, rows))
+        def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            rows, returns, table, stale, level = state
+            stats, zeros = Stats.unpack(take(table, rows)), jnp.zeros_like(returns)
+            if self.rule.first_choice:
+                stale = put(stale, jnp.where(level < depth, ends - 1 - level, NONE), rows)
             return (
-                put(table, jnp.where(moves, rows, NONE), _visited(stats, returns, 1)),
-                put(stale, jnp.where(moves, ends - 1 - level, NONE), rows),
-                take(nodes.parent, rows),
-                lax.select(moves, stats.reward + stats.discount * returns, returns),
+                take(nodes.parent, rows),  # Past a root this stays NONE, as row 0 is a root.
+                stats.reward + stats.discount * returns,
+                add(table, rows, Stats(zeros + 1, returns, zeros, zeros).pack()),
+                stale,
+                level + 1,
             )
 
         leaf = Stats.unpack(new.stats)
-        returns = leaf.reward + leaf.discount * leaf.value
-        state: tuple[Array, ...] = nodes.stats, forest.stale, new.parent, returns
-        if deepest == 2:
-            state = step(0, state)
-        elif deepest != 1:
-            state = lax.fori_loop(0, depth.max(), step, state)
-        table, stale, _, returns = state
-        returns = returns.reshape(-1, self.batch)
-        roots = _visited(Stats.unpack(table[: self.batch]), returns.sum(0), len(returns))
-        nodes = nodes._replace(stats=lax.dynamic_update_slice_in_dim(table, roots, 0, 0))
-        return forest._replace(nodes=nodes, stale=stale, num_stale=ends[-1])
+        state = new.parent, leaf.reward + leaf.discount * leaf.total, nodes.stats, forest.stale, 0
+        if deepest == 1:
+            *_, table, stale, _ = step(state)
+        else:
+            *_, table, stale, _ = lax.while_loop(lambda s: (s[0] != NONE).any(), step, state)
+        return forest._replace(nodes=nodes._replace(stats=table), stale=stale, num_stale=ends[-1])
 
 
 def _refreshed(forest: Forest, select: Select, lanes: int) -> Forest:
@@ -220,13 +218,11 @@ def _refreshed(forest: Forest, select: Select, lanes: int) -> Forest:
 
 
 def _child(nodes: Nodes, rows: Array, action: Array) -> Array:
-    return take(nodes.children.ravel(), rows * nodes.children.shape[-1] + action)
+    return take(nodes.children.ravel(), _slot(nodes, rows, action))
 
 
-def _visited(stats: Stats, total_return: Array, count: int) -> Array:
-    visits = stats.visits + count
-    value = (stats.value * stats.visits + total_return) / visits
-    return stats._replace(visits=visits, value=value).pack()
+def _slot(nodes: Nodes, rows: Array, action: Array) -> Array:
+    return rows * nodes.children.shape[-1] + action
 
 
 def _check_step(step: mctx.RecurrentFnOutput, batch: int, actions: int) -> None:

@@ -20,9 +20,13 @@ class Stats(NamedTuple):
     """What a backup reads and writes, packed so that one memory access fetches it all."""
 
     visits: Array
-    value: Array  # The mean return from this node.
+    total: Array  # Of the returns from this node. A sum, so that a backup only adds.
     reward: Array  # Of the edge into this node, as is the discount.
     discount: Array
+
+    @property
+    def value(self) -> Array:
+        return self.total / jnp.maximum(self.visits, 1)
 
     def pack(self) -> Array:
         return jnp.stack(self, axis=-1)
@@ -86,6 +90,13 @@ def with_room(nodes: Nodes, rows: int) -> Nodes:
     return jax.tree.map(extend, nodes)._replace(**links)
 
 
+def edges(nodes: Nodes, rows: Array) -> Stats:
+    """The edges out of `rows`, as [actions, rows]. One that is not expanded is all zeros."""
+    children = take(nodes.children, rows).T
+    stats = Stats.unpack(take(nodes.stats, children))
+    return Stats(*(jnp.where(children != NONE, field, 0) for field in stats))
+
+
 def view(nodes: Nodes, rows: Array, invalid: Array | None = None, extra: Any = None) -> mctx.Tree:
     """The nodes in `rows`, of shape [trees, nodes], as an `mctx.Tree` whose links are still rows.
 
@@ -116,7 +127,7 @@ def view(nodes: Nodes, rows: Array, invalid: Array | None = None, extra: Any = N
 
 def edge_visits(nodes: Nodes, rows: Array) -> Array:
     """How often the nodes in `rows` have taken each action."""
-    return view(nodes, rows[:, None]).children_visits[:, 0]
+    return edges(nodes, rows).visits.T.astype(jnp.int32)
 
 
 def to_tree(nodes: Nodes, batch: int, invalid: Array | None, extra: Any = None) -> mctx.Tree:
@@ -149,6 +160,6 @@ def from_tree(tree: mctx.Tree) -> Nodes:
     )
     nodes = leaves(step, jax.tree.map(flat, tree.embeddings), parent, action)
     stats = Stats.unpack(nodes.stats)._replace(
-        visits=flat(tree.node_visits), value=flat(tree.node_values)
+        visits=flat(tree.node_visits), total=flat(tree.node_values * tree.node_visits)
     )
     return nodes._replace(stats=stats.pack(), children=link(tree.children_index))

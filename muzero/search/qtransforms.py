@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import mctx
 from jax import Array
 
-from muzero.search.nodes import NONE, Nodes, Stats, to_tree, view
+from muzero.search.arrays import take
+from muzero.search.nodes import NONE, Nodes, Stats, edges, to_tree, view
 
 QTransform = Callable[[mctx.Tree, Any], Array]
 QReader = Callable[[Nodes], Callable[[Array], Array]]
@@ -40,6 +41,32 @@ def _within(bounds: tuple[Array, Array], tree: mctx.Tree, node: Any, epsilon: An
     return jnp.where(tree.children_visits[node] > 0, scaled, 0)
 
 
+def _completed_by_mix_value(
+    nodes: Nodes,
+    rows: Array,
+    *,
+    value_scale: Any = 0.1,
+    maxvisit_init: Any = 50.0,
+    rescale_values: bool = True,
+    use_mixed_value: bool = True,
+    epsilon: Any = 1e-8,
+) -> Array:
+    """mctx's transform of this name, as [actions, rows], which a CPU vectorises across rows."""
+    edge = edges(nodes, rows)
+    q, tried = edge.reward + edge.discount * edge.value, edge.visits > 0
+    value = take(nodes.raw_value, rows)
+    if use_mixed_value:
+        tiny = jnp.finfo(q.dtype).tiny
+        prior = jax.nn.softmax(take(nodes.logits, rows).T.astype(q.dtype), 0)
+        prior = jnp.where(tried, jnp.maximum(prior, tiny), 0)
+        mean_q = jnp.sum(prior / jnp.maximum(prior.sum(0), tiny) * q, 0)
+        value = (value + edge.visits.sum(0) * mean_q) / (edge.visits.sum(0) + 1)
+    q = jnp.where(tried, q, value)
+    if rescale_values:
+        q = (q - q.min(0)) / jnp.maximum(q.max(0) - q.min(0), epsilon)
+    return ((maxvisit_init + edge.visits.max(0)) * value_scale * q).astype(nodes.raw_value.dtype)
+
+
 def _unwrap(qtransform: QTransform) -> tuple[Callable[..., Array], dict[str, Any]]:
     if isinstance(qtransform, functools.partial):
         return qtransform.func, qtransform.keywords
@@ -59,10 +86,11 @@ def q_reader(
     Unless the transform is node-local, it takes one row of each tree, in order.
     It holds until the trees next change; what depends on a whole tree is computed here, once.
     """
+    function, options = _unwrap(qtransform)
+    if function is mctx.qtransform_completed_by_mix_value:
+        return lambda rows: _completed_by_mix_value(nodes, rows, **options).T
     if is_node_local(qtransform):
         return lambda rows: jax.vmap(lambda node: qtransform(node, 0))(view(nodes, rows[:, None]))
-
-    function, options = _unwrap(qtransform)
     if function is qtransform_by_tree_min_max:
         stats = Stats.unpack(nodes.stats.reshape(-1, batch, nodes.stats.shape[-1]))
         q = (stats.reward + stats.discount * stats.value).astype(nodes.raw_value.dtype)
