@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from muzero import config
 from muzero.replay import priorities, ring
 from muzero.training import checkpoints
+from muzero.training.drivers import prepare
 from muzero.types import Row
 from tests.probes import Counter
-from tests.support import KEY, advanced
+from tests.support import KEY, TINY, advanced
 
 
 def numbered_row(step, environments, final=False):
@@ -68,6 +71,16 @@ def test_an_exactly_full_ring_comes_back_from_a_checkpoint_in_order(tmp_path):
     restored, seconds = checkpoints.restore(checkpoints.latest(tmp_path), state)
     assert seconds == 1.5
     assert restored.replay.rows.observation[..., 0].T.tolist() == [list(range(64))] * 4
+
+
+@pytest.mark.parametrize("game", ["asterix", "breakout", "freeway", "seaquest", "space_invaders"])
+def test_every_minatar_games_state_comes_back_from_a_checkpoint(tmp_path, game):
+    """Asterix's holds an empty array."""
+    like = prepare(config.build(TINY | {"env": f"minatar:{game}"})).abstract_state
+    state = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), like)
+    checkpoints.save(tmp_path, state, seconds=0)
+    restored, _ = checkpoints.restore(checkpoints.latest(tmp_path), like)
+    chex.assert_trees_all_equal(jax.device_get(restored), state, strict=True)
 
 
 def test_errors_past_the_end_of_an_episode_change_no_priority():

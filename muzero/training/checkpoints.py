@@ -35,7 +35,8 @@ def save(folder: Path, state: State, seconds: float) -> None:
         return
     _keep_only(folder, last)
     stored = {"format": np.array(FORMAT), "seconds": np.array(seconds)}
-    arrays = {name: np.asarray(_key_data(leaf)) for name, leaf in named_leaves(state).items()}
+    leaves = named_leaves(state).items()  # Orbax refuses empty arrays, so they are left out.
+    arrays = {name: np.asarray(_key_data(leaf)) for name, leaf in leaves if leaf.size}
     try:
         checkpointer().save(path.resolve(), stored | arrays)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
@@ -53,7 +54,9 @@ def restore(path: Path, like: State) -> tuple[State, float]:
         raise UsageError(f"The checkpoint {path} is damaged: {error}") from error
     if version > FORMAT:
         raise UsageError(f"The checkpoint {path} is from a newer muzero. Upgrade to resume it.")
-    if misfit := first_misfit(jax.eval_shape(lambda s: jax.tree.map(_key_data, s), like), stored):
+    shapes = jax.eval_shape(lambda state: jax.tree.map(_key_data, state), like)
+    stored |= {n: np.empty(x.shape, x.dtype) for n, x in named_leaves(shapes).items() if not x.size}
+    if misfit := first_misfit(shapes, stored):
         raise UsageError(
             f"The checkpoint {path} does not fit the run's settings and environment: {misfit}."
         )
