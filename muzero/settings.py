@@ -47,6 +47,13 @@ class Network:
     channels: tuple[int, ...] = setting(
         (16,), "Images: the channels of each 3×3 convolution in h.", low=1, high=2**12, fixed=True
     )
+    glimpse: int = setting(
+        0,
+        "Images with a plane for each kind of object: in place of the 3×3 convolutions, h reads "
+        "windows up to this wide, and learns which objects to centre them on; 0 is off.",
+        high=31,
+        fixed=True,
+    )
     latent_norm: str = setting(
         "layer",
         "How latents are kept bounded: LayerNorm, or the paper's scaling to [0, 1].",

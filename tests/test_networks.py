@@ -8,9 +8,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from muzero.networks.convolution import Convolution
+from muzero.networks.glimpses import profiles, window
 from muzero.networks.heads import Categorical, squash, two_hot, unsquash
+from muzero.objectives import targets
+from muzero.objectives.loss import unrolled_loss
 from muzero.spaces import Field, Spec
-from tests.support import KEY, random_model
+from tests.support import KEY, random_model, random_rows
 
 
 def test_squashing_matches_the_worked_example_in_float32():
@@ -62,6 +65,50 @@ def test_only_a_cpu_replaces_the_convolution(platform, is_native):
     assert ("stablehlo.convolution" in text) == is_native
 
 
+def scattered_planes():
+    """Plane 0 is crowded, plane 1 holds one object, and plane 2 is empty. And where it is."""
+    random = np.random.default_rng(0)
+    images, (ys, xs) = (
+        np.zeros((20, 9, 11, 3), np.float32),
+        random.integers((9, 11), size=(20, 2)).T,
+    )
+    images[..., 0] = random.random((20, 9, 11)) < 0.3
+    images[np.arange(20), ys, xs, 1] = 2
+    return images, ys, xs
+
+
+@pytest.mark.parametrize("size", [4, 5])
+def test_a_glimpse_is_the_window_around_its_object_with_zeros_past_the_edge(size):
+    images, ys, xs = scattered_planes()
+    found = window(images, np.eye(9)[ys], np.eye(11)[xs], size)
+    padded = np.pad(images, [(0, 0), (2, 2), (2, 2), (0, 0)])
+    for each, image, y, x in zip(found, padded, ys, xs, strict=True):
+        expected = image[y : y + size, x : x + size].swapaxes(0, 1)
+        assert_allclose(each, expected)
+
+
+def test_profiles_are_sums_by_row_and_by_column():
+    images, _, _ = scattered_planes()
+    by_row, by_column = profiles(images)
+    assert_allclose(by_row, images.sum(2))
+    assert_allclose(by_column, images.sum(1))
+
+
+def test_the_loss_draws_a_glimpse_to_the_plane_that_holds_one_object():
+    model, params = random_model({"network.glimpse": 3}, Spec(Field((9, 11, 3), "float32"), 3))
+    glimpses = params["networks"]["representation"]["Glimpses_0"]
+    glimpses["interest"][:] = glimpses["Dense_0"]["kernel"][:] = 0  # So the task has no say.
+    rows = random_rows(model)
+    rows = rows._replace(observation=scattered_planes()[0][None, : model.config.window])
+
+    def loss(params):
+        batch = targets.build(model, params, KEY, rows, np.zeros(1, int))
+        return unrolled_loss(model, params, params, batch, np.ones(2))[0]
+
+    slope = jax.jit(jax.grad(loss))(params)["networks"]["representation"]["Glimpses_0"]["interest"]
+    assert np.sign(slope[0]).tolist() == [1, -1, 1]
+
+
 @pytest.mark.parametrize(
     "observation",
     [
@@ -72,7 +119,7 @@ def test_only_a_cpu_replaces_the_convolution(platform, is_native):
 )
 def test_any_observation_becomes_one_latent(observation):
     spec = Spec(observation, 2)
-    model, params = random_model({}, spec)
+    model, params = random_model({"network.glimpse": 5}, spec)
     assert jax.eval_shape(model.represent, params, spec.blank(3)).shape == (3, 8)
     assert Spec.from_json(spec.to_json()) == spec
 

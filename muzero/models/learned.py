@@ -71,11 +71,11 @@ class LearnedModel:
         }
         if self.projector:
             variables["projector"] = self.projector.init(keys[3], state)
-        networks = {name: part["params"] for name, part in variables.items() if part}
+        networks = {name: part["params"] for name, part in variables.items() if "params" in part}
         return {"networks": networks, "reward_unit": jnp.float32(1), "value_error": jnp.float32(1)}
 
     def represent(self, params: Params, observations: Observation) -> Latent:
-        state = self.apply_h(params, observations)
+        state, _ = self.apply_h(params, observations)
         if not self.config.network.value_prefix:
             return state
         zeros = jnp.zeros(len(state), jnp.float32)
@@ -122,8 +122,11 @@ class LearnedModel:
 
     # The networks' raw outputs, which the loss is written in.
 
-    def apply_h(self, params: Params, observations: Observation) -> Any:
-        return self.h.apply(_variables(params, "representation"), self.spec.encode(observations))
+    def apply_h(self, params: Params, observations: Observation) -> tuple[Any, Any]:
+        """The latent, and the sum of what h has sown in the collection "losses"."""
+        variables, inputs = _variables(params, "representation"), self.spec.encode(observations)
+        state, sown = self.h.apply(variables, inputs, mutable="losses")
+        return state, sum(map(jnp.mean, jax.tree.leaves(sown)))
 
     def apply_g(self, params: Params, state: Array, actions: Array, memory: Any) -> Any:
         action = jax.nn.one_hot(actions, self.spec.num_actions, dtype=jnp.float32)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.networks.convolution import Convolution
+from muzero.networks.glimpses import Glimpses
 from muzero.settings import Network
 from muzero.types import Observation
 
@@ -33,7 +34,7 @@ class MLP(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Images (height, width, channels) go through convolutions, and all else through an MLP."""
+    """Images (height, width, channels) go to convolutions or glimpses, and all else to an MLP."""
 
     settings: Network
 
@@ -42,7 +43,7 @@ class Encoder(nn.Module):
         features, vectors = [], []
         for part in jax.tree.leaves(observation):
             if part.ndim == 4 and min(part.shape[1:3]) >= SMALLEST_IMAGE:
-                features.append(self._convolve(part).reshape(len(part), -1))
+                features.append(self._look(part).reshape(len(part), -1))
             else:
                 vectors.append(part.reshape(len(part), -1))
         if vectors:
@@ -51,9 +52,11 @@ class Encoder(nn.Module):
         to_latent = nn.Dense(self.settings.latent, bias_init=nn.initializers.normal(0.02))
         return normalise(to_latent(jnp.concatenate(features, -1)), self.settings.latent_norm)
 
-    def _convolve(self, images: Array) -> Array:
+    def _look(self, images: Array) -> Array:
         while min(images.shape[1:3]) > LARGEST_MAP:
             images = nn.relu(Convolution(self.settings.channels[0], size=4, stride=2)(images))
+        if self.settings.glimpse:
+            return Glimpses(self.settings.glimpse, self.settings.latent)(images)
         for channels in self.settings.channels:
             images = nn.relu(Convolution(channels, size=min(3, *images.shape[1:3]))(images))
         return images

@@ -32,7 +32,7 @@ def unrolled_loss(
         onward = optax.scale_gradient(state, settings.gradient_scale)
         return (onward, memory), (state, reward, discount)
 
-    first = model.apply_h(params, batch.observation)
+    first, own_loss = model.apply_h(params, batch.observation)
     start = (first, model.blank_memory(len(first)))
     _, (imagined, reward, discount) = jax.lax.scan(imagine, start, batch.action, unroll=True)
     policy, value = _each_step(model.apply_f, params, jnp.concatenate([first[None], imagined]))
@@ -59,7 +59,7 @@ def unrolled_loss(
         for name, (loss, mask) in terms.items()
     }
     total = jnp.array([getattr(settings, name) * loss for name, loss in losses.items()]).sum()
-    return total, Report(
+    return total + own_loss, Report(
         losses,
         value_error=batch.playing * jnp.abs(model.value_head.predict(value) - batch.value),
         reward_error=batch.playing[:-1] * jnp.abs(model.reward_head.predict(reward) - batch.reward),

@@ -157,7 +157,9 @@ class Simulator:
             rows = jnp.where(child == NONE, rows, child)
             stats = Stats.unpack(new.stats)
             visits = stats.visits + Stats.unpack(take(nodes.stats, rows)).visits
-            new = new._replace(stats=stats._replace(visits=visits, total=stats.total * visits).pack())
+            new = new._replace(
+                stats=stats._replace(visits=visits, total=stats.total * visits).pack()
+            )
 
         def write(table: Array, block: Array) -> Array:
             if self.max_depth is not None:
