@@ -2,12 +2,14 @@
 
     python -m benchmarks.accelerator
 
-It runs from a checkout with only jax, flax, optax, mctx and pgx installed. Each table is printed
-as soon as it is ready, and search shapes that would overrun the time limit are left out.
+It runs from a checkout with only jax, flax, optax, mctx and pgx installed. With gymnasium and
+ale-py too, an accelerator also times `atari_100k`. Each table is printed as soon as it is ready,
+and measurements that would overrun the time limit are left out.
 """
 
 import os
 import time
+from importlib.util import find_spec
 
 TIME_LIMIT = 420  # No new measurement starts after this many seconds.
 
@@ -30,7 +32,7 @@ def main() -> None:
     # Imported here, because start-up is one of the things measured.
     import jax
 
-    from benchmarks import act, memory, search, training
+    from benchmarks import act, atari_speed, memory, search, training
     from benchmarks.output import show
     from benchmarks.timing import Training
     from muzero import config as configs
@@ -59,6 +61,8 @@ def main() -> None:
     show("Memory", memory.measure(run)[-1:])
     show("Training", [training.measure(run)])
     show("Latency of act", act.measure(agent, act.CASES[:2] if is_small else act.CASES))
+    if not is_small and find_spec("ale_py") and time.perf_counter() - launched < TIME_LIMIT / 2:
+        show("Atari 100k", [atari_speed.measure("atari_100k", {})])
     rows = []
     for shape in SMALL_GRID if is_small else LARGE_GRID:
         if time.perf_counter() - launched < TIME_LIMIT:

@@ -8,6 +8,7 @@ from muzero.errors import Interrupted, RunError, UsageError
 if TYPE_CHECKING:
     from muzero import search
     from muzero.agent import Agent
+    from muzero.agent_env import make_env
     from muzero.evaluation.episodes import evaluate
     from muzero.loading import load
     from muzero.networks.modules import Networks
@@ -21,6 +22,7 @@ __all__ = [
     "UsageError",
     "evaluate",
     "load",
+    "make_env",
     "resume",
     "search",
     "train",
@@ -32,6 +34,7 @@ _HOMES = {
     "Networks": "networks.modules",
     "evaluate": "evaluation.episodes",
     "load": "loading",
+    "make_env": "agent_env",
     "resume": "training.run",
     "train": "training.run",
 }

@@ -106,7 +106,8 @@ def _evaluate(options: argparse.Namespace) -> None:
             seed=options.seed,
             max_steps=options.max_steps,
         )
-    figures = {name: getattr(scores, name) for name in ("mean", "stderr", "returns", "capped")}
+    names = ("mean", "stderr", "returns", "capped", "human_normalised")
+    figures = {name: value for name in names if (value := getattr(scores, name)) is not None}
     print(json.dumps(figures) if options.json else scores)
 
 

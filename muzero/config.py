@@ -27,6 +27,9 @@ def _schema(section: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, Ru
 
 
 SCHEMA = dict(_schema(Config))
+KWARGS = "environment.kwargs"  # A table, whose keys are the user's.
+# Stored settings name every key. One that lacks these is from before they existed.
+IF_NOT_STORED = {"network.standardise": False}
 
 
 def preset_names() -> list[str]:
@@ -37,17 +40,22 @@ def pretrained_names() -> list[str]:
     return sorted(path.stem for path in PRETRAINED.glob("*.safetensors"))
 
 
-def read(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+def read(
+    source: str | Path, overrides: Mapping[str, Any] | None = None, *, stored: bool = False
+) -> Config:
     """The settings of a preset or TOML file, with overrides on top."""
-    return build(_read_file(_locate(str(source), Path()), ()) | _anchor(overrides or {}, Path()))
+    values = _read_file(_locate(str(source), Path()), ()) | _anchor(overrides or {}, Path())
+    return build(values, stored=stored)
 
 
-def build(values: Mapping[str, Any]) -> Config:
+def build(values: Mapping[str, Any], *, stored: bool = False) -> Config:
     """Checked settings from nested or dotted keys. Those left out take their defaults."""
     config: Any = Config()
-    for key, value in flatten(values).items():
+    for key, value in ((IF_NOT_STORED if stored else {}) | flatten(values)).items():
         section, _, name = key.rpartition(".")
         change = {name: check(key, value)}
+        if section == KWARGS:
+            section, change = "environment", {"kwargs": config.environment.kwargs | change}
         if section:
             change = {section: replace(getattr(config, section), **change)}
         config = replace(config, **change)
@@ -57,7 +65,8 @@ def build(values: Mapping[str, Any]) -> Config:
 
 def differences(first: Config, second: Config) -> list[str]:
     ours, theirs = flatten(asdict(first)), flatten(asdict(second))
-    return [key for key in SCHEMA if ours[key] != theirs[key]]
+    changed = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
+    return [key for key in SCHEMA if any(f"{each}.".startswith(f"{key}.") for each in changed)]
 
 
 def to_toml(config: Config) -> str:
@@ -84,13 +93,17 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        is_table = isinstance(value, Mapping)
+        is_table = isinstance(value, Mapping) and prefix != f"{KWARGS}."
         flat |= flatten(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
     return flat
 
 
 def check(key: str, value: Any, name: str | None = None) -> Any:
     """The value in its setting's type, or an error that calls it `name`."""
+    if key.rpartition(".")[0] == KWARGS:
+        return _check_storable(key, value)
+    if key == KWARGS:
+        raise UsageError(f"{key} is a table. Write {key}.NAME=VALUE.")
     if key not in SCHEMA:
         same_ending = [known for known in SCHEMA if known.endswith("." + key.rpartition(".")[2])]
         raise UsageError(f"Unknown setting {key!r}. {suggest(key, same_ending or SCHEMA)}")
@@ -123,6 +136,20 @@ def _check_one(name: str, value: Any, kind: type, rule: Rule) -> Any:
     return kind(value)
 
 
+def _check_storable(key: str, value: Any) -> Any:
+    """The value as it will come back from TOML and JSON."""
+    if isinstance(value, list | tuple):
+        return [_check_storable(key, item) for item in value]
+    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+        return {name: _check_storable(key, item) for name, item in value.items()}
+    if type(value) not in (bool, int, float, str):
+        raise UsageError(
+            f"{key} must be text, a number, true or false, or a list or table of these, not "
+            f"{value!r}. Pass anything else in a function that makes the environment."
+        )
+    return value
+
+
 def _check_together(config: Config) -> None:
     if not config.steps and not config.minutes:
         raise UsageError("steps and minutes are both 0, so the run would never end. Set one.")
@@ -131,10 +158,11 @@ def _check_together(config: Config) -> None:
             f"optimizer.batch ({config.optimizer.batch}) must be a multiple of "
             f"loss.starts ({config.loss.starts})."
         )
-    least = config.environment.count * config.window
+    rows = config.window + config.environment.resolved_for(config.env).history - 1
+    least = config.environment.count * rows
     if config.replay.capacity < least:
         raise UsageError(
-            f"replay.capacity must be at least {least:,}: a window of {config.window} steps for "
+            f"replay.capacity must be at least {least:,}: a window of {rows} steps for "
             f"each of environment.count = {config.environment.count} environments."
         )
 

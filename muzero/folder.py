@@ -67,7 +67,7 @@ class RunFolder:
             yield
 
     def read_config(self, overrides: Mapping[str, Any] | None = None) -> Config:
-        return configs.read(self.config, overrides)
+        return configs.read(self.config, overrides, stored=True)
 
     def write_config(self, config: Config) -> None:
         write_whole(self.config, configs.to_toml(config).encode())

@@ -1,10 +1,11 @@
 """Every setting, with its meaning and range. The values here are the `default` preset."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 MAX_STEPS = 2_000_000_000  # Steps are counted in 32 bits.
+ATARI = "atari:"
 
 
 @dataclass(frozen=True)
@@ -28,22 +29,60 @@ class Environment:
     max_steps: int = setting(
         0, "Cut episodes off after this many steps; 0 adds no cap.", high=MAX_STEPS
     )
-    sticky_actions: float = setting(
-        0.1, "MinAtar: the chance that the last action repeats.", high=1
+    kwargs: dict = field(
+        default_factory=dict,
+        metadata={
+            "rule": Rule(
+                "Keyword arguments of the environment, each as `environment.kwargs.NAME=VALUE`.",
+                fixed=True,
+            )
+        },
     )
+    history: int = setting(
+        0,
+        "How many of the latest observations the agent sees; 0 is 4 for Atari and 1 for the rest.",
+        high=128,
+        fixed=True,
+    )
+    last_action: bool = setting(
+        False, "Each observation comes with the action that led to it.", fixed=True
+    )
+    clip_rewards: bool = setting(
+        False, "Learn from rewards clipped to [−1, 1]. Scores stay raw.", fixed=True
+    )
+    workers: bool = setting(False, "Gymnasium: each environment runs in a process of its own.")
+    sticky_actions: float = setting(
+        0.1, "Atari and MinAtar: the chance that the last action repeats.", high=1
+    )
+    frame_skip: int = setting(4, "Atari: frames for each step.", low=1, high=60, fixed=True)
+    max_pool: bool = setting(True, "Atari: show the brighter of the last two frames.", fixed=True)
+    frame_size: int = setting(84, "Atari: a frame's width and height.", low=8, high=256, fixed=True)
+    grey: bool = setting(True, "Atari: grey frames, not RGB.", fixed=True)
+    noops: int = setting(30, "Atari: most idle frames, drawn at random, before a game.", high=1000)
+    life_loss: bool = setting(
+        False, "Atari: value targets stop at a lost life, while the game goes on.", fixed=True
+    )
+
+    def resolved_for(self, env: object) -> "Environment":
+        return replace(self, history=self.history or (4 if str(env).startswith(ATARI) else 1))
 
 
 @dataclass(frozen=True)
 class Network:
     kind: str = setting(
         "auto",
-        "`auto` fits the observations; `custom` records that Python supplied the networks.",
-        choices=("auto", "custom"),
+        "`auto` fits the observations; `residual` keeps an image's latent as a map, as "
+        "EfficientZero does; `custom` records that Python supplied the networks.",
+        choices=("auto", "residual", "custom"),
         fixed=True,
     )
-    latent: int = setting(64, "Width of the latent state.", low=2, high=2**14, fixed=True)
+    latent: int = setting(
+        64, "Width of the latent state, or a map's channels.", low=2, high=2**14, fixed=True
+    )
     hidden: int = setting(128, "Width of hidden layers.", low=1, high=2**14, fixed=True)
-    layers: int = setting(1, "Hidden layers in each of g and f.", low=1, high=64, fixed=True)
+    layers: int = setting(
+        1, "Hidden layers or residual blocks in each of g and f.", low=1, high=64, fixed=True
+    )
     channels: tuple[int, ...] = setting(
         (16,), "Images: the channels of each 3×3 convolution in h.", low=1, high=2**12, fixed=True
     )
@@ -52,6 +91,11 @@ class Network:
         "Images with a plane for each kind of object: in place of the 3×3 convolutions, h reads "
         "windows up to this wide, and learns which objects to centre them on; 0 is off.",
         high=31,
+        fixed=True,
+    )
+    standardise: bool = setting(
+        True,
+        "Centre and scale observations, other than categories and flags, by those seen so far.",
         fixed=True,
     )
     latent_norm: str = setting(
@@ -82,6 +126,7 @@ class Network:
         "EfficientZero: an LSTM in g predicts the sum of rewards along the unroll.",
         fixed=True,
     )
+    prefix_memory: int = setting(32, "Width of that LSTM.", low=1, high=2**12, fixed=True)
     projector: int = setting(
         0,
         "EfficientZero: width of the projector through which consistency is measured, as a "
@@ -162,6 +207,8 @@ class Loss:
         fixed=True,
     )
     gradient_scale: float = setting(0.5, "Scales the latent's gradient at each step of g.", high=1)
+    shift: int = setting(0, "Augmentation: moves images by up to this many pixels.", high=64)
+    intensity: float = setting(0.0, "Augmentation: the spread of a factor on pixels.", high=0.5)
     policy: float = setting(1.0, "Weight of the policy loss.")
     value: float = setting(1.0, "Weight of the value loss.")
     reward: float = setting(4.0, "Weight of the reward loss.")
@@ -209,7 +256,7 @@ class Output:
 class Config:
     env: str = setting(
         "gymnasium:CartPole-v1",
-        "`gymnasium:ID`, `minatar:GAME`, `pgx:GAME` or `file.py:NAME`.",
+        "`gymnasium:ID`, `atari:GAME`, `minatar:GAME`, `pgx:GAME` or `file.py:NAME`.",
         fixed=True,
     )
     algorithm: str = setting("muzero", "What to train.", choices=("muzero",), fixed=True)

@@ -11,6 +11,10 @@ import numpy as np
 from muzero.errors import UsageError
 from muzero.types import Observation
 
+SMALLEST_IMAGE = 8  # Anything narrower is read as a vector.
+SMALLEST_GREY_IMAGE = 20  # Without an axis of channels, a small array is more often a table.
+LEAST_PIXEL_SPREAD = 16  # Of 255. A still scene would otherwise magnify its first change.
+
 
 @dataclass(frozen=True)
 class Field:
@@ -22,23 +26,55 @@ class Field:
     start: int | tuple[int, ...] = 0
     pixels: bool = False  # Intensities from 0 to 255.
 
+    @property
+    def varies(self) -> bool:
+        """Whether it holds quantities, and not categories or flags."""
+        return not self.classes and self.dtype != "bool"
+
+
+def image_axes(shape: tuple[int, ...]) -> tuple[int, int] | None:
+    """Where a frame of this shape has its rows and columns, counted from the end, if an image."""
+    if len(shape) not in (2, 3):
+        return None
+    channels_first = len(shape) == 3 and (
+        shape[0] < shape[1] == shape[2] or shape[0] < SMALLEST_IMAGE
+    )
+    rows = -2 if len(shape) == 2 or channels_first else -3
+    smallest = SMALLEST_IMAGE if len(shape) == 3 else SMALLEST_GREY_IMAGE
+    return (rows, rows + 1) if min(shape[rows], shape[rows + 1]) >= smallest else None
+
 
 @dataclass(frozen=True)
 class Spec:
-    observation: Any  # A Field, or a dict or tuple of these.
+    observation: Any  # One frame: a Field, or a dict or tuple of these.
     num_actions: int
     first_action: int = 0  # What the environment calls action 0.
+    history: int = 1  # Above 1, an observation is that many frames, on an axis after the batch.
 
     def blank(self, batch: int) -> Observation:
-        return jax.tree.map(lambda f: np.zeros((batch, *f.shape), f.dtype), self.observation)
+        return jax.tree.map(lambda f: np.zeros((batch, *f.shape), f.dtype), self._stacked)
+
+    def newest(self, observations: Observation) -> Observation:
+        """The latest frame of each."""
+        return jax.tree.map(lambda x: x[:, -1], observations) if self.history > 1 else observations
 
     def conform(self, observations: Observation) -> Observation:
         """A batch of observations as arrays in plain containers, or an error that says why not."""
-        return _map_fields(_as_batch, self.observation, observations)
+        return _map_fields(_as_batch, self._stacked, observations)
 
-    def encode(self, observations: Observation) -> Observation:
-        """Floats of moderate size, in the observation's own structure."""
-        return jax.tree.map(_encode, self.observation, self.conform(observations))
+    def encode(self, observations: Observation, moments: Any = None) -> Observation:
+        """Floats of moderate size, in the observation's own structure.
+
+        `moments` has that structure too, with a mean and a variance for each field that `varies`.
+        """
+        if moments is None:
+            moments = jax.tree.map(lambda _: None, self.observation)
+        return jax.tree.map(_encode, self.observation, self.conform(observations), moments)
+
+    @property
+    def _stacked(self) -> Any:
+        frames = (self.history,) if self.history > 1 else ()
+        return jax.tree.map(lambda f: replace(f, shape=(*frames, *f.shape)), self.observation)
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "observation": _dump(self.observation)}
@@ -73,18 +109,30 @@ def _as_batch(field: Field, value: Any) -> Any:
     return array
 
 
-def _encode(field: Field, array: jax.Array) -> jax.Array:
+def _encode(field: Field, array: jax.Array, moments: jax.Array | None) -> jax.Array:
     if field.classes:
         start = np.reshape(field.start, field.shape)
         return jax.nn.one_hot(array - start, field.classes, dtype=jnp.float32)
     array = jnp.asarray(array, jnp.float32)
+    if field.varies and moments is not None:
+        return _standardise(field, array, *jax.lax.stop_gradient(moments))
     if field.pixels:
         return array / 255
-    if field.dtype != "bool":
+    if field.varies:
         return jnp.arcsinh(array)  # Compresses large readings, and leaves small ones as they are.
     if len(field.shape) == 3:  # A lone cell in one plane counts as much as a crowd in another.
-        return array * jax.lax.rsqrt(array.mean((1, 2), keepdims=True) + 1e-3)
+        plane = image_axes(field.shape) or (-3, -2)
+        return array * jax.lax.rsqrt(array.mean(plane, keepdims=True) + 1e-3)
     return array
+
+
+def _standardise(field: Field, array: jax.Array, mean: jax.Array, variance: jax.Array) -> jax.Array:
+    """An image loses its background, and has one scale for each channel."""
+    if plane := image_axes(field.shape):
+        variance = variance.mean(plane, keepdims=True)
+    if field.pixels:
+        return (array - mean) / jnp.maximum(jnp.sqrt(variance), LEAST_PIXEL_SPREAD)
+    return jnp.arcsinh((array - mean) * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1)))
 
 
 def _dump(layout: Any) -> dict[str, Any]:

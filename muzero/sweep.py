@@ -13,6 +13,7 @@ import psutil
 from scipy.special import stdtrit
 
 from muzero import config as configs
+from muzero.envs.atari_scores import human_normalised
 from muzero.errors import Interrupted, RunError, UsageError
 from muzero.folder import RunFolder
 from muzero.settings import Config
@@ -38,7 +39,10 @@ def sweep(named: Mapping[str, Config], seeds: Sequence[int], out: Path, jobs: in
     waiting = [(folder, config) for folder, config in runs if not _is_done(folder, config)]
     print(f"{len(runs) - len(waiting)} of {len(runs)} runs are done already.", file=sys.stderr)
     _train_all(waiting, jobs)
-    return [_summarise(name, [run_folder(out, name, seed) for seed in seeds]) for name in named]
+    return [
+        _summarise(name, config, [run_folder(out, name, seed) for seed in seeds])
+        for name, config in named.items()
+    ]
 
 
 def run_folder(out: Path, name: str, seed: int) -> RunFolder:
@@ -109,12 +113,14 @@ def _report(folder: RunFolder, process: subprocess.Popen) -> None:
         raise (UsageError if process.returncode == 2 else RunError)(f"{folder.path}: {cause}")
 
 
-def _summarise(name: str, folders: list[RunFolder]) -> Row:
+def _summarise(name: str, config: Config, folders: list[RunFolder]) -> Row:
     finals = [read_metrics(folder.metrics)[-1] for folder in folders]
     scores = [row["eval_return"] for row in finals]
+    human = human_normalised(config.env, statistics.fmean(scores))
     return {
         "config": name,
         "mean": statistics.fmean(scores),
+        **({} if human is None else {"human_normalised": human}),
         "interval": interval(scores),
         "scores": scores,
         "capped_episodes": sum(row["eval_capped"] for row in finals),

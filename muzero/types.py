@@ -19,7 +19,9 @@ class Timestep(NamedTuple):
     observation: Observation
     legal: Array | None  # None if the environment never forbids an action.
     reward: Array  # For the player who just moved.
-    discount: Array  # 0 on termination, -1 if the turn passed, else 1; γ is not included.
+    discount: (
+        Array  # 0 on termination or a lost life, -1 if the turn passed, else 1; γ is not included.
+    )
     final: Array  # Terminated or cut off.
 
 
@@ -33,6 +35,7 @@ class Row(NamedTuple):
     """A position in replay, what was done there, and what came of it.
 
     A `final` row is not experience. It only keeps an episode's last observation to bootstrap from.
+    Replay stores an observation's newest frame, and stacks frames when it is read.
     """
 
     observation: Observation

@@ -72,7 +72,7 @@ def read(path: Path, networks: Networks | None) -> tuple[LearnedModel, Params]:
         if metadata["crc32"] != _checksum(metadata["agent"], tensors):
             raise ValueError("its checksum does not match")
         described = json.loads(metadata["agent"])
-        config, spec = build(described["config"]), Spec.from_json(described["spec"])
+        config, spec = build(described["config"], stored=True), Spec.from_json(described["spec"])
     except UsageError as error:
         raise UsageError(f"{path} is from a newer muzero; upgrade to load it: {error}") from None
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:

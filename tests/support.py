@@ -52,7 +52,7 @@ def run_command(*arguments, **options):
 def random_model(settings, spec=None):
     """A model whose output layers are not zero, so that every path carries a gradient."""
     spec = spec or Spec(Field((3,), "float32"), num_actions=3)
-    model = LearnedModel(config.build(TINY | settings), spec)
+    model = LearnedModel(config.build(TINY | {"network.standardise": False} | settings), spec)
     random = np.random.default_rng(0)
     params = jax.tree.map(
         lambda x: random.normal(0, 0.3, x.shape).astype(np.float32), jax.eval_shape(model.init, KEY)

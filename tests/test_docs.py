@@ -18,7 +18,7 @@ cannot change when a run resumes.
 
 
 def settings_page():
-    defaults = config.flatten(dataclasses.asdict(Config()))
+    defaults = config.flatten(dataclasses.asdict(Config())) | {config.KWARGS: {}}
     lines = [HEADING]
     for section, keys in itertools.groupby(config.SCHEMA, lambda key: key.rpartition(".")[0]):
         lines += [f"## {section or 'The run'}\n", "| Key | Default | Meaning |\n|---|---|---|"]
@@ -45,8 +45,10 @@ def test_the_settings_page_is_up_to_date():
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
-    for block in blocks("README.md", "python") + blocks("docs/python.md", "python"):
-        exec(block, names)
+    for page in ("README.md", "docs/environments.md", "docs/python.md"):
+        for block in blocks(page, "python"):
+            exec(block, names)
+    assert names["rewards"].tolist() == [1] * 4
     assert names["scores"].mean == 500
     assert names["agent"].config.network.kind == "custom"
 

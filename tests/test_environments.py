@@ -1,3 +1,6 @@
+import os
+from contextlib import closing
+
 import chex
 import gymnasium
 import jax
@@ -9,6 +12,7 @@ from gymnasium.utils.env_checker import check_env
 import muzero
 from envs.catch import Catch
 from envs.corridor import Corridor
+from muzero import config
 from muzero.agent import Agent
 from muzero.envs import registry
 from muzero.objectives.returns import lambda_returns
@@ -164,3 +168,83 @@ def test_a_native_observation_may_be_a_named_tuple_of_small_numbers():
 def test_a_broken_environment_is_refused_when_it_is_made(base, changes, message):
     with pytest.raises(muzero.UsageError, match=message):
         registry.make(type("Broken", (base,), changes), Environment())
+
+
+class Pays(Loose):
+    def __init__(self, rewards=(1,)):
+        self.rewards = rewards
+
+    def reset(self, *, seed=None, options=None):
+        self.left = list(self.rewards)
+        return [0, 0], {}
+
+    def step(self, action):
+        return [0, 0], self.left.pop(0), not self.left, False, {}
+
+
+def test_the_learner_sees_clipped_rewards_and_scores_stay_raw():
+    settings = {"environment.kwargs.rewards": [4, 7, -2], "environment.clip_rewards": True}
+    state = advanced(settings, Pays, [5])
+    assert state.replay.rows.reward[1:4, 0].tolist() == [1, 1, -1]
+    assert tally.means(state.learner.tally)["return"] == 9
+    agent = untrained(Pays, settings)
+    assert muzero.evaluate(agent, Pays, episodes=2, simulations=0).returns == [9, 9]
+
+
+def test_keyword_arguments_reach_gymnasium_and_come_back_from_a_config(tmp_path):
+    words = ["env=gymnasium:FrozenLake-v1", "environment.kwargs.map_name=8x8"]
+    (tmp_path / "a.toml").write_text("[environment.kwargs]\nis_slippery = false\nmap_name = '4x4'")
+    chosen = config.read(tmp_path / "a.toml", config.parse_overrides(words))
+    assert chosen.environment.kwargs == {"is_slippery": False, "map_name": "8x8"}
+    assert registry.make(chosen.env, chosen.environment).spec.observation.classes == 64
+    (tmp_path / "b.toml").write_text(config.to_toml(chosen))
+    assert config.read(tmp_path / "b.toml") == chosen
+    other = config.read(tmp_path / "b.toml", {"environment.kwargs.desc": ["SG"]})
+    assert config.differences(chosen, other) == ["environment.kwargs"]
+    with pytest.raises(muzero.UsageError, match="unexpected keyword argument 'slipery'"):
+        registry.make(chosen.env, Environment(kwargs={"slipery": True}))
+    with pytest.raises(muzero.UsageError, match="Pass anything else in a function"):
+        config.build({"environment.kwargs.render_mode": None})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_workers_play_the_same_episodes_outlive_ctrl_c_and_report_their_errors(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import os, signal\n"
+        "from gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Mine(CartPoleEnv):\n"
+        "    def step(self, action):\n"
+        f"        if os.getpid() != {os.getpid()}:\n"
+        "            os.kill(os.getpid(), signal.SIGINT)\n"
+        "            if action: raise KeyError('no right turns')\n"
+        "        return super().step(action)\n"
+    )
+    name = f"{tmp_path / 'mine.py'}:Mine"
+    here, apart = (registry.make(name, Environment(workers=w)).open(2) for w in (False, True))
+    with closing(apart):
+        chex.assert_trees_all_equal(here.reset(3), apart.reset(3))
+        for _ in range(15):
+            chex.assert_trees_all_equal(here.step(np.zeros(2, int)), apart.step(np.zeros(2, int)))
+        with pytest.raises(muzero.RunError, match="KeyError: .*no right turns"):
+            apart.step(np.ones(2, int))
+
+
+@pytest.mark.parametrize(
+    ("third_step", "message"),
+    [
+        (([0, 0], np.nan, 0, 0, {}), "a reward that is NaN"),
+        (([np.inf, 0], 0, 0, 0, {}), "an observation that is NaN"),
+        (([0, 0], 0, 0, 0, {"action_mask": [0, 0]}), "every action illegal"),
+        (([0, 0, 0], 0, 0, 0, {}), r"of shape \(3,\) is not in Box"),
+    ],
+)
+def test_evaluation_names_what_the_environment_got_wrong(third_step, message):
+    class Breaks(Loose):
+        observation_space, steps = spaces.Box(0, 9, (2,)), 0
+
+        def step(self, action):
+            self.steps += 1
+            return third_step if self.steps == 3 else super().step(action)
+
+    with pytest.raises(muzero.RunError, match=message):
+        muzero.evaluate(untrained(Breaks), Breaks, episodes=1, simulations=0, max_steps=9)

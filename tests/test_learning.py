@@ -124,7 +124,7 @@ def test_your_own_networks_train_and_load(tmp_path):
 @pytest.mark.parametrize("preset", config.preset_names())
 def test_every_preset_builds_a_step_with_any_share_of_reanalyse(preset):
     for share in (0, 0.25, 1):
-        driver = prepare(config.read(preset, {"targets.reanalyse": share}))
+        driver = prepare(config.read(preset, {"targets.reanalyse": share, "environment.count": 2}))
         after = jax.eval_shape(driver.trainer.learn, driver.abstract_state, Schedule(0.0, 0.0))
         assert jax.tree.structure(after) == jax.tree.structure(driver.abstract_state)
 

@@ -121,6 +121,17 @@ def test_no_reward_is_taught_after_termination_and_nothing_after_truncation(term
         assert ((gradient[2:] != 0) == terminated).all()
 
 
+def test_a_lost_life_ends_the_targets_before_it_and_not_those_after_it():
+    model, params = random_model(STORED)
+    rows = random_rows(model)
+    rows.reward[:], rows.value[:], rows.discount[0, 0] = 1, 10, 0
+    batch = build(model, params, rows)
+    assert_allclose(batch.value.T, [[1, 0, 0], [1 + 0.9 + 8.1] * 3], rtol=1e-6)
+    assert batch.playing.T.tolist() == [[True, False, False], [True] * 3]
+    assert (batch.absorbed == ~batch.playing).all()
+    assert batch.reward.T.tolist() == [[1, 0], [1, 1]]
+
+
 def test_the_last_unroll_step_reaches_h_through_halved_gradients():
     def gradient(scale):
         model, params = random_model(

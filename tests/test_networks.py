@@ -43,7 +43,7 @@ def test_a_categorical_head_at_its_least_loss_predicts_the_target(target):
     assert_allclose(head.predict(logits), target, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(("size", "stride"), [(3, 1), (4, 2)])
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (4, 2), (4, 4)])
 def test_the_convolution_and_its_gradient_are_flaxs(size, stride):
     images = jax.random.normal(KEY, (2, 11, 10, 3))
     ours, theirs = Convolution(5, size, stride), nn.Conv(5, (size, size), stride, "VALID")

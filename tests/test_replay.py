@@ -23,18 +23,18 @@ def numbered_row(step, environments, final=False):
     return blank._replace(observation=observation, final=jnp.full(environments, final))
 
 
-@jax.jit(static_argnums=3)
-def add(stored, ranked, row, window):
+@jax.jit(static_argnums=(3, 4))
+def add(stored, ranked, row, window, history=1):
     stored = ring.add(stored, row)
-    return stored, priorities.admit(ranked, stored, window)
+    return stored, priorities.admit(ranked, stored, window, history)
 
 
-def filled(length, steps, window, environments=1, final_at=None):
+def filled(length, steps, window, environments=1, final_at=None, history=1):
     stored = ring.create(numbered_row(0, environments), length)
     ranked = priorities.create(length * environments)
     for step in range(steps):
         row = numbered_row(step, environments, step == final_at)
-        stored, ranked = add(stored, ranked, row, window)
+        stored, ranked = add(stored, ranked, row, window, history)
     return stored, ranked
 
 
@@ -50,6 +50,15 @@ def test_every_consecutive_window_and_no_other_is_drawn(prioritised, steps):
     first = priorities.draw(ranked, KEY, 500) if prioritised else ring.draw(stored, KEY, 500, 3)
     starts = [1000 * e + t for e in range(2) for t in range(max(steps - 8, 0), steps - 2)]
     assert windows_drawn(stored, first, 3) == {(t, t + 1, t + 2) for t in starts}
+
+
+@given(st.integers(5, 30))
+@pytest.mark.parametrize("prioritised", [False, True])
+def test_no_window_is_drawn_whose_earlier_frames_are_gone(prioritised, steps):
+    stored, ranked = filled(8, steps, window=3, history=3)
+    first = priorities.draw(ranked, KEY, 500) if prioritised else ring.draw(stored, KEY, 500, 3, 3)
+    stacks = set(map(tuple, ring.read_stacked(stored, first, 3).observation.tolist()))
+    assert stacks == {(t - 2, t - 1, t) for t in range(max(steps - 8, 0) + 2, steps - 2)}
 
 
 def test_the_last_move_of_an_episode_starts_windows_too():

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.envs.history import push
 from muzero.errors import UsageError
 from muzero.settings import Environment
 from muzero.spaces import Field, Spec
@@ -33,13 +34,14 @@ class Episode(NamedTuple):
     state: Any
     steps: Array
     over: Array
+    frames: Any = None  # The latest observations, if the agent sees more than one.
 
 
 class CompiledEnv:
     """Runs a batch of a native environment, with resets and an optional cap on episodes."""
 
     def __init__(self, env: NativeEnv, settings: Environment) -> None:
-        self._env, self._max_steps = env, settings.max_steps
+        self._env, self._settings = env, settings
         key = jax.ShapeDtypeStruct((2,), jnp.uint32)
         _, first = jax.eval_shape(lambda key: self.reset(key, settings.count), key)
         if first.legal is not None and first.legal.shape[1:] != (env.num_actions,):
@@ -47,41 +49,56 @@ class CompiledEnv:
                 f"The environment has {env.num_actions} actions, but its mask of legal actions "
                 f"has the shape {first.legal.shape[1:]}."
             )
-        layout = jax.tree.map(lambda x: Field(x.shape[1:], x.dtype.name), first.observation)
-        self.spec = Spec(layout, int(env.num_actions))
+        axes = 2 if settings.history > 1 else 1
+        layout = jax.tree.map(lambda x: Field(x.shape[axes:], x.dtype.name), first.observation)
+        self.spec = Spec(layout, int(env.num_actions), history=settings.history)
 
     @partial(jax.jit, static_argnums=(0, 2))
     def reset(self, key: Array, count: int) -> tuple[Episode, Timestep]:
+        """The state of `count` episodes, which is to be passed to `step`, and what they show."""
         episodes, timestep = jax.vmap(self._reset)(jax.random.split(key, count))
+        episodes, timestep = self._remember(episodes, episodes, timestep)
         # Types are those after a step, as a reset may give 0 where a step gives 0.5.
         settled, _ = jax.eval_shape(self.step, episodes, episodes.steps, key)
         return jax.tree.map(lambda x, like: x.astype(like.dtype), episodes, settled), timestep
 
     @partial(jax.jit, static_argnums=0)
     def step(self, episodes: Episode, actions: Array, key: Array) -> tuple[Episode, Timestep]:
-        return jax.vmap(self._step)(episodes, actions, jax.random.split(key, len(actions)))
+        keys = jax.random.split(key, len(actions))
+        return self._remember(episodes, *jax.vmap(self._step)(episodes, actions, keys))
+
+    def _remember(
+        self, before: Episode, after: Episode, timestep: Timestep
+    ) -> tuple[Episode, Timestep]:
+        if self._settings.history == 1:
+            return after, timestep
+        frames = push(before.frames, timestep.observation, before.over, self._settings.history, jnp)
+        return after._replace(frames=frames), timestep._replace(observation=frames)
 
     def _reset(self, key: Array) -> tuple[Episode, Timestep]:
-        return self._arrive(self._env.reset(key), steps=0, reward=0, terminated=False, over=False)
+        return self._arrive(self._env.reset(key), -1, 0, reward=0, terminated=False, over=False)
 
     def _step(self, episode: Episode, action: Array, key: Array) -> tuple[Episode, Timestep]:
         # One key serves both branches, as only one of them is kept.
         state, reward, terminated, truncated = self._env.step(episode.state, action, key)
         steps = episode.steps + 1
         over = jnp.logical_or(terminated, truncated)
-        if self._max_steps:
-            over |= steps >= self._max_steps
-        moved = self._arrive(state, steps, reward, terminated, over)
+        if self._settings.max_steps:
+            over |= steps >= self._settings.max_steps
+        moved = self._arrive(state, action, steps, reward, terminated, over)
         return jax.tree.map(lambda a, b: jnp.where(episode.over, a, b), self._reset(key), moved)
 
     def _arrive(
-        self, state: Any, steps: Any, reward: Any, terminated: Any, over: Any
+        self, state: Any, action: Any, steps: Any, reward: Any, terminated: Any, over: Any
     ) -> tuple[Episode, Timestep]:
         legal = None
         if hasattr(self._env, "legal"):
             legal = jnp.logical_or(jnp.asarray(self._env.legal(state)), over)
+        frame = _plain(self._env.observe(state))
+        if self._settings.last_action:
+            frame = (frame, action == jnp.arange(self._env.num_actions))
         timestep = Timestep(
-            observation=_plain(self._env.observe(state)),
+            observation=frame,
             legal=legal,
             reward=jnp.float32(reward).reshape(()),
             discount=jnp.float32(jnp.logical_not(terminated)),

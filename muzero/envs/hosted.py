@@ -1,104 +1,59 @@
-"""Gymnasium environments, which run in Python on the host."""
+"""Environments that run on the host, behind Gymnasium's vector interface."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space
 
+from muzero.envs.history import push
 from muzero.errors import RunError, UsageError, describe
+from muzero.settings import Environment
 from muzero.spaces import Field, Spec
 from muzero.types import Timestep
 
 
-def make_registered(name: str) -> gymnasium.Env:
-    try:
-        return gymnasium.make(name, disable_env_checker=True)
-    except (gymnasium.error.Error, ImportError, ValueError) as error:
-        raise UsageError(f"Gymnasium cannot make {name!r}: {error}") from None
-
-
 class HostedEnv:
-    """Opens batches of one kind of Gymnasium environment, of which `sample` is an instance."""
+    """Opens batches of one kind of environment. Only those that `may_mask` get `legal`."""
 
     def __init__(
-        self, factory: Callable[[], gymnasium.Env], sample: gymnasium.Env, max_steps: int
+        self,
+        vectorise: Callable[[int], VectorEnv],
+        observations: spaces.Space,
+        actions: Any,
+        settings: Environment,
+        *,
+        may_mask: bool,
     ) -> None:
-        actions = sample.action_space
-        if not isinstance(actions, spaces.Discrete):
-            kind = "continuous" if isinstance(actions, spaces.Box) else "not a single choice"
-            raise UsageError(
-                f"The action space {actions} is {kind}, and muzero needs a Discrete one. "
-                "Wrap the environment, for example in gymnasium.wrappers.DiscretizeAction."
-            )
-        self._factory, self._max_steps = factory, max_steps
-        self.spec = Spec(_layout(sample.observation_space), int(actions.n), int(actions.start))
-        # One step shows most mistakes, before anything has been compiled.
-        trial = _Tidy(sample)
-        legal = trial.reset(seed=0)[1].get("action_mask", [True])
-        trial.step(actions.start + np.argmax(legal))
+        self._vectorise, self._settings, self._may_mask = vectorise, settings, may_mask
+        layout = _layout(_frame_space(observations, actions, settings))
+        self.spec = Spec(layout, int(actions.n), int(actions.start), settings.history)
 
     def blank(self, count: int) -> Timestep:
         """The end of an episode that never began."""
-        zeros, legal = np.zeros(count, np.float32), np.ones((count, self.spec.num_actions), bool)
+        legal = np.ones((count, self.spec.num_actions), bool) if self._may_mask else None
+        zeros = np.zeros(count, np.float32)
         arrays: Any = (self.spec.blank(count), legal, zeros, zeros, np.ones(count, bool))
         return Timestep(*arrays)
 
+    def vector(self, count: int) -> VectorEnv:
+        """Gives observations as the agent takes them."""
+        envs = self._vectorise(count)
+        remembers = self._settings.history > 1 or self._settings.last_action
+        return _History(envs, self._settings) if remembers else envs
+
     def open(self, count: int) -> "HostedBatch":
-        def make() -> gymnasium.Env:
-            env = _Tidy(self._factory())
-            return gymnasium.wrappers.TimeLimit(env, self._max_steps) if self._max_steps else env
-
-        # Gymnasium's reset on the next step is the convention of `Timestep`.
-        mode = gymnasium.vector.AutoresetMode.NEXT_STEP
         with _blaming_the_environment():
-            envs = gymnasium.vector.SyncVectorEnv([make] * count, autoreset_mode=mode)
-        if len({id(env.unwrapped) for env in envs.envs}) < count:
-            raise UsageError("The environment's factory must make a new environment on each call.")
-        return HostedBatch(envs, self.spec)
-
-
-class _Tidy(gymnasium.Wrapper):
-    """Gives only what can be batched: observations in their space's types, and the action mask."""
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        return _cast(self.observation_space, observation), self._mask(info)
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        observation, reward = _cast(self.observation_space, observation), np.asarray(reward).item()
-        return observation, reward, bool(terminated), bool(truncated), self._mask(info)
-
-    def _mask(self, info: dict) -> dict:
-        if "action_mask" not in info:
-            return {}
-        mask = np.asarray(info["action_mask"], bool)
-        if mask.shape != (cast(spaces.Discrete, self.action_space).n,):
-            raise ValueError(f"an action_mask of shape {mask.shape} for {self.action_space}")
-        return {"action_mask": mask}
-
-
-def _cast(space: spaces.Space, observation: Any) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _cast(part, observation[key]) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_cast(*pair) for pair in zip(space, observation, strict=True))
-    array = np.asarray(observation, space.dtype)
-    # Environments often stray outside a Box, which does no harm.
-    if array.shape != space.shape or not (isinstance(space, spaces.Box) or array in space):
-        raise ValueError(
-            f"an observation {array.ravel()[:8]} of shape {array.shape} is not in {space}"
-        )
-    return array
+            return HostedBatch(self.vector(count), self.spec, self._may_mask)
 
 
 class HostedBatch:
-    def __init__(self, envs: gymnasium.vector.VectorEnv, spec: Spec) -> None:
-        self._envs, self._spec = envs, spec
+    def __init__(self, envs: VectorEnv, spec: Spec, may_mask: bool) -> None:
+        self._envs, self._spec, self._may_mask = envs, spec, may_mask
 
     def reset(self, *entropy: int) -> Timestep:
         """Seeds every environment differently, and differently for each `entropy`."""
@@ -121,20 +76,62 @@ class HostedBatch:
         self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
     ) -> Timestep:
         final = terminated | truncated
-        legal: Any = np.ones((len(final), self._spec.num_actions), bool)
+        legal: Any = np.ones((len(final), self._spec.num_actions), bool) if self._may_mask else None
         if "action_mask" in info:
             legal = info["action_mask"] | (final | ~info["_action_mask"])[:, None]
         observation = jax.tree.map(
             lambda field, array: array.astype(field.dtype), self._spec.observation, observation
         )
-        discount = (~terminated).astype(np.float32)
+        discount = np.float32(1) - (terminated | info.get("life_lost", False))
         return Timestep(observation, legal, reward.astype(np.float32), discount, final)
+
+
+class _History(VectorWrapper):
+    """Adds the last action to each observation, and stacks the latest, as the settings say."""
+
+    def __init__(self, envs: VectorEnv, settings: Environment) -> None:
+        super().__init__(envs)
+        self._settings = settings
+        self._actions: Any = envs.single_action_space
+        space = _frame_space(envs.single_observation_space, self._actions, settings)
+        if settings.history > 1:
+            space = batch_space(space, settings.history)
+        self.single_observation_space = space
+        self.observation_space = batch_space(space, envs.num_envs)
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._stack, self._over = None, np.zeros(self.num_envs, bool)
+        return self._see(observation, np.zeros(self.num_envs, int), ~self._over), info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict]:
+        observation, reward, terminated, truncated, info = self.env.step(actions)
+        begins, self._over = self._over, terminated | truncated
+        return self._see(observation, actions, begins), reward, terminated, truncated, info
+
+    def _see(self, frame: Any, actions: Any, begins: np.ndarray) -> Any:
+        if self._settings.last_action:
+            choices = self._actions.start + np.arange(self._actions.n)
+            taken = (np.asarray(actions)[:, None] == choices) & ~begins[:, None]
+            frame = (frame, taken.astype(np.int8))
+        if self._settings.history == 1:
+            return frame
+        self._stack = push(self._stack, frame, begins, self._settings.history, np)
+        return self._stack
+
+
+def _frame_space(observations: spaces.Space, actions: Any, settings: Environment) -> spaces.Space:
+    if not settings.last_action:
+        return observations
+    return spaces.Tuple([observations, spaces.MultiBinary(int(actions.n))])
 
 
 @contextmanager
 def _blaming_the_environment() -> Iterator[None]:
     try:
         yield
+    except UsageError:
+        raise
     except Exception as error:
         raise RunError(f"The environment raised {describe(error)}") from error
 

@@ -3,7 +3,6 @@
 Gymnasium and pgx are imported only when used: each takes a while, and pgx starts JAX's backend.
 """
 
-import importlib.util
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -12,29 +11,32 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from muzero.envs.compiled import CompiledEnv, NativeEnv
-from muzero.errors import UsageError, describe, suggest
-from muzero.settings import Environment
+from muzero.envs.user_files import FromFile
+from muzero.errors import UsageError, describe
+from muzero.settings import ATARI, Environment
 
 if TYPE_CHECKING:
     from muzero.envs.hosted import HostedEnv
 
 Env: TypeAlias = "CompiledEnv | HostedEnv"
-Factory = Callable[[], Any]
+Factory = Callable[..., Any]
 
+BUILT_IN = ("gymnasium", "atari", "minatar", "pgx")
 FROM_PYTHON = "python:"  # Stands in a run's settings for a factory, which cannot be stored.
 
 
 def make(source: str | Factory, settings: Environment) -> Env:
+    settings = settings.resolved_for(source)
+    if isinstance(source, str) and source.startswith(ATARI):
+        return _atari(source.removeprefix(ATARI), settings)
     factory = _factory(source, settings) if isinstance(source, str) else source
     if not callable(factory):
         raise UsageError("env must be a name, or a class or function that makes the environment.")
+    factory = partial(factory, **settings.kwargs)
     try:
         env = factory()
         if _is_from("gymnasium", env):
-            from muzero.envs.hosted import HostedEnv
-
-            with closing(env):
-                return HostedEnv(factory, env, settings.max_steps)
+            return _gymnasium(factory, env, settings)
         if isinstance(env, NativeEnv):
             return CompiledEnv(env, settings)
         if _is_from("pgx", env):
@@ -56,7 +58,28 @@ def is_built_in(name: str) -> bool:
 
     A second colon would: Gymnasium imports the `module` of `module:Id`.
     """
-    return name.count(":") == 1 and name.partition(":")[0] in ("gymnasium", "minatar", "pgx")
+    return name.count(":") == 1 and name.partition(":")[0] in BUILT_IN
+
+
+def _gymnasium(factory: Factory, sample: Any, settings: Environment) -> "HostedEnv":
+    from muzero.envs.gymnasium_envs import try_out, vectorise
+    from muzero.envs.hosted import HostedEnv
+
+    with closing(sample):
+        try_out(sample)
+    spaces = sample.observation_space, sample.action_space
+    return HostedEnv(partial(vectorise, factory, settings), *spaces, settings, may_mask=True)
+
+
+def _atari(game: str, settings: Environment) -> "HostedEnv":
+    from muzero.envs.atari import Atari
+    from muzero.envs.hosted import HostedEnv
+
+    if settings.kwargs:
+        raise UsageError("Atari takes no environment.kwargs. Its options are settings.")
+    with closing(Atari(game, settings, 1)) as sample:
+        spaces = sample.single_observation_space, sample.single_action_space
+    return HostedEnv(partial(Atari, game, settings), *spaces, settings, may_mask=False)
 
 
 def _is_from(library: str, env: Any) -> bool:
@@ -66,10 +89,10 @@ def _is_from(library: str, env: Any) -> bool:
 def _factory(name: str, settings: Environment) -> Factory:
     file, _, attribute = name.rpartition(":")
     if file.endswith(".py"):
-        return _from_file(Path(file).expanduser(), attribute)
+        return FromFile(Path(file).expanduser(), attribute)
     kind, _, game = name.partition(":")
     if kind == "gymnasium":
-        from muzero.envs.hosted import make_registered
+        from muzero.envs.gymnasium_envs import make_registered
 
         return partial(make_registered, game)
     if kind in ("minatar", "pgx"):
@@ -84,26 +107,6 @@ def _factory(name: str, settings: Environment) -> Factory:
             "or on the command line as file.py:NAME."
         )
     raise UsageError(
-        f"Unknown environment {name!r}. Write gymnasium:ID, minatar:GAME, pgx:GAME or "
+        f"Unknown environment {name!r}. Write gymnasium:ID, atari:GAME, minatar:GAME, pgx:GAME or "
         "path/to/file.py:NAME, such as gymnasium:CartPole-v1."
     )
-
-
-def _from_file(path: Path, name: str) -> Factory:
-    if not path.is_file():
-        raise UsageError(
-            f"The environment's file {path} does not exist. Name the right one as env."
-        )
-    spec = importlib.util.spec_from_file_location(f"muzero_user_{path.stem}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # So that it can import its neighbours.
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise UsageError(f"Importing {path} raised {describe(error)}") from error
-    if not hasattr(module, name):
-        public = [known for known in vars(module) if not known.startswith("_")]
-        raise UsageError(f"{path} defines no {name!r}. {suggest(name, public)}")
-    return getattr(module, name)

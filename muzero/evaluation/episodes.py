@@ -3,25 +3,26 @@
 Each environment plays exactly one episode. Taking the first few to finish would favour short ones.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
-import jax
 import numpy as np
 from jax import Array
 
 from muzero.agent import Agent
+from muzero.agent_env import fitting
 from muzero.config import check
 from muzero.envs import registry
+from muzero.envs.atari_scores import human_normalised
 from muzero.envs.compiled import CompiledEnv
+from muzero.envs.faults import ENVIRONMENT_FAULTS
 from muzero.errors import RunError, UsageError
+from muzero.evaluation.rounds import CompiledRound, HostedRound
 from muzero.settings import MAX_STEPS
 from muzero.types import Params, Timestep
 
 MOST_AT_ONCE = 128
-STEPS_PER_CALL = 64
 _EVALUATION = 1  # Sets these seeds apart from training's.
 
 
@@ -29,6 +30,7 @@ _EVALUATION = 1  # Sets these seeds apart from training's.
 class Scores:
     returns: list[float]
     capped: int  # Episodes cut off by the step cap. Their returns so far are counted.
+    env: str = ""
 
     @property
     def mean(self) -> float:
@@ -39,24 +41,18 @@ class Scores:
         count = len(self.returns)
         return float(np.std(self.returns, ddof=1) / np.sqrt(count)) if count > 1 else 0.0
 
+    @property
+    def human_normalised(self) -> float | None:
+        """Atari: 0 for random play and 1 for a human's."""
+        return human_normalised(self.env, self.mean)
+
     def __str__(self) -> str:
-        cut = f", {self.capped} of them cut off by the step cap" if self.capped else ""
-        return f"return {self.mean:.4g} ± {self.stderr:.2g} over {len(self.returns)} episodes{cut}"
-
-
-class _Games(NamedTuple):
-    """A batch of episodes under way. Its arrays are NumPy's or JAX's, as the environment's are."""
-
-    timestep: Timestep
-    steps: Any
-    score: Any
-    playing: Any
-    cut_off: Any  # Whether the latest step left the episode unfinished.
-
-    def after(self, timestep: Timestep) -> "_Games":
-        score = self.score + timestep.reward * self.playing
-        cut_off = self.playing & (timestep.discount != 0)
-        return _Games(timestep, self.steps + 1, score, self.playing & ~timestep.final, cut_off)
+        human = self.human_normalised
+        return (
+            f"return {self.mean:.4g} ± {self.stderr:.2g} over {len(self.returns)} episodes"
+            + (f", {self.capped} of them cut off by the step cap" if self.capped else "")
+            + ("" if human is None else f"; human-normalised {human:.2f}")
+        )
 
 
 class Evaluator:
@@ -66,97 +62,53 @@ class Evaluator:
         self,
         agent: Agent,
         env: registry.Env,
+        name: str,
         episodes: int,
         simulations: int | None = None,
         max_steps: int | None = None,
     ) -> None:
-        config = agent.config
-        self._agent, self._env, self._episodes = agent, env, episodes
-        self._simulations = agent.budget(simulations)
+        settings, budget = agent.config.environment, agent.budget(simulations)
+        self._name, self._episodes = name, episodes
         self._max_steps = max_steps or min(
-            config.evaluation.max_steps, config.environment.max_steps or MAX_STEPS
+            agent.config.evaluation.max_steps, settings.max_steps or MAX_STEPS
         )
-        self._rounds = -(-episodes // MOST_AT_ONCE)
-        self._count = -(-episodes // max(self._rounds, 1))
-        if isinstance(env, CompiledEnv):
-            self._reset = jax.jit(lambda key: env.reset(key, self._count))
-        self._choose, self._advance = jax.jit(self._choose_actions), jax.jit(self._compiled_steps)
+        at_once = min(settings.count, MOST_AT_ONCE) if settings.workers else MOST_AT_ONCE
+        self._rounds = -(-episodes // at_once)
+        count = -(-episodes // max(self._rounds, 1))
+
+        def policy(params: Params, key: Array, seen: Timestep) -> Array:
+            decision = agent.decide(params, key, seen.observation, seen.legal, budget)
+            return decision.action - env.spec.first_action
+
+        self._round = (
+            CompiledRound(env, policy, count, self._max_steps)
+            if isinstance(env, CompiledEnv)
+            else HostedRound(env, policy, count)
+        )
 
     def compile(self, params: Params) -> None:
         """Does ahead of time what the first `play` would. Only the parameters' shapes are read."""
-        key = jax.ShapeDtypeStruct((2,), np.uint32)
-        if isinstance(self._env, CompiledEnv):
-            episodes, timestep = self._reset.lower(key).compile().out_info
-            self._advance.lower(params, key, episodes, self._begin(timestep)).compile()
-        else:
-            self._choose.lower(params, key, self._begin(self._env.blank(self._count))).compile()
+        self._round.compile(params)
 
     def play(
         self, params: Params, seed: tuple[int, int], should_stop: Callable[[], bool] = lambda: False
     ) -> Scores | None:
         """None if it was told to stop."""
-        play_round = self._compiled if isinstance(self._env, CompiledEnv) else self._hosted
         returns, capped = [], []
         for number in range(self._rounds):
-            entropy = (*seed, number, _EVALUATION)
-            key = np.random.SeedSequence(entropy).generate_state(2)
-            with closing(play_round(params, key, entropy)) as stages:
+            key = np.random.SeedSequence((*seed, number, _EVALUATION)).generate_state(2)
+            with closing(self._round.play(params, key)) as stages:
                 for games in stages:
                     if should_stop():
                         return None
-                    if not self._goes_on(games):
+                    for name, message in ENVIRONMENT_FAULTS.items():
+                        if games.faults[name]:
+                            raise RunError(message)
+                    if not games.go_on(self._max_steps):
                         break
             returns += np.asarray(games.score).tolist()
             capped += np.asarray(games.cut_off & (games.steps == self._max_steps)).tolist()
-        if not np.isfinite(returns).all():
-            raise RunError("The environment gave a reward that is NaN or infinite")
-        return Scores(returns[: self._episodes], sum(capped[: self._episodes]))
-
-    def _goes_on(self, games: _Games) -> Any:
-        return games.playing.any() & (games.steps < self._max_steps)
-
-    def _choose_actions(self, params: Params, key: Array, games: _Games) -> Array:
-        key, timestep = jax.random.fold_in(key, games.steps), games.timestep
-        decision = self._agent.decide(
-            params, key, timestep.observation, timestep.legal, self._simulations
-        )
-        return decision.action - self._env.spec.first_action
-
-    def _hosted(self, params: Params, key: Any, entropy: tuple[int, ...]) -> Generator[_Games]:
-        assert not isinstance(self._env, CompiledEnv)
-        with closing(self._env.open(self._count)) as batch:
-            games = self._begin(batch.reset(*entropy))
-            while True:
-                games = games.after(batch.step(self._choose(params, key, games)))
-                yield games
-
-    def _compiled(self, params: Params, key: Any, entropy: tuple[int, ...]) -> Generator[_Games]:
-        episodes, timestep = self._reset(key)
-        games = self._begin(timestep)
-        while True:
-            episodes, games = self._advance(params, key, episodes, games)
-            yield games
-
-    def _compiled_steps(self, params: Params, key: Array, episodes: Any, games: _Games) -> Any:
-        env, last = self._env, games.steps + STEPS_PER_CALL
-        assert isinstance(env, CompiledEnv)
-        search_key, env_key = jax.random.split(jax.random.fold_in(key, _EVALUATION))
-
-        def step(carry: tuple[Any, _Games]) -> tuple[Any, _Games]:
-            episodes, games = carry
-            actions = self._choose_actions(params, search_key, games)
-            episodes, timestep = env.step(
-                episodes, actions, jax.random.fold_in(env_key, games.steps)
-            )
-            return episodes, games.after(timestep)
-
-        return jax.lax.while_loop(
-            lambda carry: self._goes_on(carry[1]) & (carry[1].steps < last), step, (episodes, games)
-        )
-
-    def _begin(self, timestep: Timestep) -> _Games:
-        playing = np.ones(self._count, bool)
-        return _Games(timestep, np.int32(0), np.zeros(self._count, np.float32), playing, playing)
+        return Scores(returns[: self._episodes], sum(capped[: self._episodes]), self._name)
 
 
 def evaluate(
@@ -174,15 +126,8 @@ def evaluate(
     episodes, seed = check("evaluation.episodes", episodes, "episodes"), check("seed", seed)
     if max_steps is not None:
         max_steps = check("evaluation.max_steps", max_steps, "max_steps")
-    source = env or agent.env
-    if source is None:
-        raise UsageError(
-            f"These weights name the environment {agent.config.env!r}, and a weights file may not "
-            "choose code to run. If you trust it, name it yourself with --env."
-        )
-    made = registry.make(source, replace(agent.config.environment, max_steps=0))
-    if made.spec != agent.model.spec:
-        raise UsageError(f"The agent needs {agent.model.spec}, but {source} has {made.spec}.")
-    scores = Evaluator(agent, made, episodes, simulations, max_steps).play(agent.params, (seed, 0))
+    name, made = str(env or agent.env), fitting(agent, env)
+    evaluator = Evaluator(agent, made, name, episodes, simulations, max_steps)
+    scores = evaluator.play(agent.params, (seed, 0))
     assert scores
     return scores

@@ -9,7 +9,7 @@ from jax import Array
 
 from muzero.errors import UsageError
 from muzero.networks.heads import scalar_head
-from muzero.networks.modules import PREFIX_MEMORY, Dynamics, Networks, Prediction, Projector
+from muzero.networks.modules import Dynamics, Networks, Prediction, Projector
 from muzero.settings import Config
 from muzero.spaces import Spec
 from muzero.types import Latent, Observation, Params
@@ -40,7 +40,8 @@ class LearnedModel:
 
     Parameters are `{"networks": ..., "reward_unit": ..., "value_error": ...}`. Only the networks
     are trained. They work in multiples of the reward unit, as does the value error, which tells
-    search how large a difference between values is worth acting on.
+    search how large a difference between values is worth acting on. With
+    `network.standardise`, "moments" holds the observations' running mean and variance.
     """
 
     def __init__(self, config: Config, spec: Spec, networks: Networks | None = None) -> None:
@@ -55,7 +56,7 @@ class LearnedModel:
         self.config, self.spec = config, spec
         self.value_head = scalar_head(settings.value_bins, settings.support)
         self.reward_head = scalar_head(settings.reward_bins, settings.support)
-        self.h, dynamics, prediction = Networks(*networks or ()).completed(settings)
+        self.h, dynamics, prediction = Networks(*networks or ()).completed(settings, spec)
         self.g = Dynamics(dynamics, self.reward_head.size)
         self.f = Prediction(prediction, spec.num_actions, self.value_head.size)
         self.projector = Projector(settings.projector) if settings.projector else None
@@ -72,7 +73,17 @@ class LearnedModel:
         if self.projector:
             variables["projector"] = self.projector.init(keys[3], state)
         networks = {name: part["params"] for name, part in variables.items() if "params" in part}
-        return {"networks": networks, "reward_unit": jnp.float32(1), "value_error": jnp.float32(1)}
+        params = {
+            "networks": networks,
+            "reward_unit": jnp.float32(1),
+            "value_error": jnp.float32(1),
+        }
+        if self.config.network.standardise:
+            params["moments"] = jax.tree.map(
+                lambda f: jnp.zeros((2, *f.shape), jnp.float32) if f.varies else None,
+                self.spec.observation,
+            )
+        return params
 
     def represent(self, params: Params, observations: Observation) -> Latent:
         state, _ = self.apply_h(params, observations)
@@ -124,8 +135,8 @@ class LearnedModel:
 
     def apply_h(self, params: Params, observations: Observation) -> tuple[Any, Any]:
         """The latent, and the sum of what h has sown in the collection "losses"."""
-        variables, inputs = _variables(params, "representation"), self.spec.encode(observations)
-        state, sown = self.h.apply(variables, inputs, mutable="losses")
+        inputs = self.spec.encode(observations, params.get("moments"))
+        state, sown = self.h.apply(_variables(params, "representation"), inputs, mutable="losses")
         return state, sum(map(jnp.mean, jax.tree.leaves(sown)))
 
     def apply_g(self, params: Params, state: Array, actions: Array, memory: Any) -> Any:
@@ -140,7 +151,7 @@ class LearnedModel:
         return self.projector.apply(_variables(params, "projector"), state)
 
     def blank_memory(self, batch: int) -> tuple[Array, Array] | None:
-        zeros = jnp.zeros((batch, PREFIX_MEMORY), jnp.float32)
+        zeros = jnp.zeros((batch, self.config.network.prefix_memory), jnp.float32)
         return (zeros, zeros) if self.config.network.value_prefix else None
 
 

@@ -8,10 +8,10 @@ from jax import Array
 from muzero.networks.convolution import Convolution
 from muzero.networks.glimpses import Glimpses
 from muzero.settings import Network
+from muzero.spaces import image_axes
 from muzero.types import Observation
 
-SMALLEST_IMAGE = 8  # Anything narrower is read as a vector.
-LARGEST_MAP = 16  # Anything wider is halved first.
+LARGEST_MAP = 16  # Anything wider is halved first, or quartered from four times this width.
 GATE_GAIN = 5  # The gates learn this much faster than other weights.
 
 
@@ -20,6 +20,18 @@ def normalise(latent: Array, kind: str) -> Array:
         return nn.LayerNorm(use_bias=False, use_scale=False)(latent)
     low, high = latent.min(-1, keepdims=True), latent.max(-1, keepdims=True)
     return (latent - low) / jnp.maximum(high - low, 1e-5)
+
+
+def sort_parts(observation: Observation, history: int) -> tuple[list[Array], list[Array]]:
+    """The images, as [B, rows, columns, frames × channels], and all else as [B, features]."""
+    images, vectors = [], []
+    for part in jax.tree.leaves(observation):
+        if plane := image_axes(part.shape[2 if history > 1 else 1 :]):
+            part = jnp.moveaxis(part, plane, (1, 2))
+            images.append(part.reshape(*part.shape[:3], -1))
+        else:
+            vectors.append(part.reshape(len(part), -1))
+    return images, vectors
 
 
 class MLP(nn.Module):
@@ -34,18 +46,15 @@ class MLP(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Images (height, width, channels) go to convolutions or glimpses, and all else to an MLP."""
+    """Images go to convolutions or glimpses, and all else to an MLP."""
 
     settings: Network
+    history: int = 1
 
     @nn.compact
     def __call__(self, observation: Observation) -> Array:
-        features, vectors = [], []
-        for part in jax.tree.leaves(observation):
-            if part.ndim == 4 and min(part.shape[1:3]) >= SMALLEST_IMAGE:
-                features.append(self._look(part).reshape(len(part), -1))
-            else:
-                vectors.append(part.reshape(len(part), -1))
+        images, vectors = sort_parts(observation, self.history)
+        features = [self._look(part).reshape(len(part), -1) for part in images]
         if vectors:
             features.append(MLP(self.settings.hidden, 2)(jnp.concatenate(vectors, -1)))
         # A random bias keeps the latent of an all-zero observation off the norm's singularity.
@@ -53,8 +62,9 @@ class Encoder(nn.Module):
         return normalise(to_latent(jnp.concatenate(features, -1)), self.settings.latent_norm)
 
     def _look(self, images: Array) -> Array:
-        while min(images.shape[1:3]) > LARGEST_MAP:
-            images = nn.relu(Convolution(self.settings.channels[0], size=4, stride=2)(images))
+        while (side := min(images.shape[1:3])) > LARGEST_MAP:
+            stride = 4 if side >= 4 * LARGEST_MAP else 2
+            images = nn.relu(Convolution(self.settings.channels[0], size=4, stride=stride)(images))
         if self.settings.glimpse:
             return Glimpses(self.settings.glimpse, self.settings.latent)(images)
         for channels in self.settings.channels:

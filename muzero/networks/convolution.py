@@ -33,6 +33,11 @@ class Convolution(nn.Module):
         )
 
     def _by_patches(self, images: Array, kernel: Array) -> Array:
+        if self.size == self.stride:  # Tiles do not overlap, so one transposition gathers them.
+            rows, columns = (side // self.size for side in images.shape[1:3])
+            tiles = images[:, : rows * self.size, : columns * self.size]
+            tiles = tiles.reshape(len(images), rows, self.size, columns, -1).swapaxes(2, 3)
+            return tiles.reshape(len(images), rows, columns, -1) @ kernel.reshape(-1, self.channels)
         rows, columns = (side - self.size + 1 for side in images.shape[1:3])
         shifted = [
             images[:, y : y + rows : self.stride, x : x + columns : self.stride]

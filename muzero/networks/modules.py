@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.networks.bodies import MLP, Encoder, Residual
+from muzero.networks.maps import MapDynamics, MapEncoder, MapFeatures
 from muzero.settings import Network
-
-PREFIX_MEMORY = 32  # Width of the value prefix's LSTM.
+from muzero.spaces import Spec
 
 
 class Networks(NamedTuple):
@@ -24,9 +24,11 @@ class Networks(NamedTuple):
     dynamics: nn.Module | None = None
     prediction: nn.Module | None = None
 
-    def completed(self, settings: Network) -> tuple[nn.Module, nn.Module, nn.Module]:
+    def completed(self, settings: Network, spec: Spec) -> tuple[nn.Module, nn.Module, nn.Module]:
+        if settings.kind == "residual":
+            return MapEncoder(settings, spec.history), MapDynamics(settings), MapFeatures(settings)
         return (
-            self.representation or Encoder(settings),
+            self.representation or Encoder(settings, spec.history),
             self.dynamics or Residual(settings),
             self.prediction or MLP(settings.hidden, settings.layers),
         )
@@ -55,7 +57,7 @@ class Dynamics(nn.Module):
         discount = _output("discount", 3, features)
         if memory is not None:
             cell = nn.OptimizedLSTMCell(
-                PREFIX_MEMORY, recurrent_kernel_init=nn.initializers.lecun_normal()
+                memory[0].shape[-1], recurrent_kernel_init=nn.initializers.lecun_normal()
             )
             memory, features = cell(memory, features.reshape(len(features), -1))
         return latent, _output("reward", self.reward_size, features), discount, memory

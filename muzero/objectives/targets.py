@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from muzero.models.learned import LearnedModel, PrefixLatent
+from muzero.objectives.augmentation import augment
 from muzero.objectives.returns import corrected_horizon, lambda_returns
 from muzero.planning import plan
 from muzero.types import Observation, Params, Row
@@ -32,6 +33,9 @@ def build(model: LearnedModel, target: Params, key: Array, rows: Row, age: Array
     """`rows` is [windows, config.window, ...], and `target` the target network's parameters."""
     config, settings = model.config, model.config.targets
     search_key, action_key = jax.random.split(key)
+    if config.loss.shift or config.loss.intensity:
+        varied = augment(model.spec, config.loss, jax.random.fold_in(key, 2), rows.observation)
+        rows = rows._replace(observation=varied)
     root = model.root(target, _merge(rows.observation))
     state = root.embedding.state if isinstance(root.embedding, PrefixLatent) else root.embedding
     if settings.bootstrap == "network":
@@ -48,10 +52,10 @@ def build(model: LearnedModel, target: Params, key: Array, rows: Row, age: Array
     )
 
     along = partial(_along_unrolls, starts=config.loss.starts, unroll=config.loss.unroll)
-    playing = ~_so_far(along(rows.final))
-    discount = along(rows.discount)
-    terminates = playing & (discount == 0)
-    absorbed = _so_far(terminates) & ~terminates
+    discount, cut = along(rows.discount), _so_far(along(rows.final))
+    terminates = ~cut & (discount == 0)
+    absorbed = jnp.pad(_so_far(terminates)[:-1], ((1, 0), (0, 0)))
+    playing = ~cut & ~absorbed  # After a lost life the game goes on, but the unroll does not.
     moved = playing[:-1]
     # After the end any action leads nowhere and earns nothing. What replay holds there belongs to
     # the next episode, so it is not used.

@@ -31,16 +31,16 @@ def create(size: int) -> Priorities:
     return Priorities(tuple(levels), jnp.float32(1))
 
 
-def admit(priorities: Priorities, ring: Ring, window: int) -> Priorities:
-    """After `ring.add`: closes the row just overwritten, and opens the one whose window filled."""
+def admit(priorities: Priorities, ring: Ring, window: int, history: int = 1) -> Priorities:
+    """After `ring.add`: closes the row that lost a frame, and opens the one whose window filled."""
     length, environments = ring.shape
-    newest, ready = (
+    spoiled, ready = (
         (ring.written - back) % length * environments + jnp.arange(environments)
-        for back in (1, window)
+        for back in (2 - history, window)
     )
-    opens = (ring.written >= window) & ~rings.read(ring, ready).final
+    opens = (ring.written >= window + history - 1) & ~rings.read(ring, ready).final
     values = jnp.concatenate([jnp.zeros(environments), opens * priorities.newcomer])
-    return _assign(priorities, jnp.concatenate([newest, ready]), values)
+    return _assign(priorities, jnp.concatenate([spoiled, ready]), values)
 
 
 def update(priorities: Priorities, positions: Array, errors: Array, exponent: float) -> Priorities:

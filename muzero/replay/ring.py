@@ -32,10 +32,13 @@ def add(ring: Ring, row: Any) -> Ring:
     return Ring(rows, ring.written + 1)
 
 
-def draw(ring: Ring, key: Array, count: int, window: int) -> Array:
-    """Uniform positions, as slot × environments + environment, that start a whole window."""
+def draw(ring: Ring, key: Array, count: int, window: int, history: int = 1) -> Array:
+    """Uniform positions, as slot × environments + environment, that start a whole window.
+
+    The frames that its first observation looks back to are there too.
+    """
     length, environments = ring.shape
-    oldest = jnp.maximum(ring.written - length, 0)
+    oldest = jnp.maximum(ring.written - length, 0) + history - 1
     choices = (ring.written - oldest - window + 1) * environments
     offset = jax.random.randint(key, (count,), 0, choices)
     return (oldest % length * environments + offset) % (length * environments)
@@ -49,6 +52,22 @@ def following(ring: Ring, positions: Array, window: int) -> Array:
 
 def read(ring: Ring, positions: Array) -> Any:
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[positions], ring.rows)
+
+
+def read_stacked(ring: Ring, positions: Array, history: int) -> Any:
+    """Rows whose observations are stacks of the latest frames, as the environment gave them."""
+    rows = read(ring, positions)
+    if history == 1:
+        return rows
+    length, environments = ring.shape
+
+    def earlier(steps: Array) -> Array:
+        return (positions[..., None] - steps * environments) % (length * environments)
+
+    final = ring.rows.final.ravel()[earlier(jnp.arange(1, history))]
+    since_start = jnp.sum(jnp.cumsum(final, -1) == 0, -1, keepdims=True)
+    sources = earlier(jnp.minimum(jnp.arange(history)[::-1], since_start))
+    return rows._replace(observation=read(ring, sources).observation)
 
 
 def age(ring: Ring, positions: Array) -> Array:

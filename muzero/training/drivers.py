@@ -10,6 +10,7 @@ from jax import Array
 
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
+from muzero.envs.faults import environment_faults
 from muzero.models.learned import LearnedModel
 from muzero.networks.modules import Networks
 from muzero.settings import Config
@@ -96,7 +97,7 @@ class CompiledDriver(Driver):
         env_key, key = jax.random.split(jax.random.PRNGKey(seed))
         episodes, timestep = self.env.reset(env_key, self.trainer.config.environment.count)
         state = self.trainer.init(key, episodes, timestep)
-        counted = tally.note(state.learner.tally, tally.environment_faults(timestep))
+        counted = tally.note(state.learner.tally, environment_faults(timestep))
         return state._replace(learner=state.learner._replace(tally=counted))
 
 

@@ -176,15 +176,16 @@ class Loop:
             state.learner.params, (self.config.seed, step), should_stop=lambda: bool(self._signals)
         )
         if scores:
-            self._log.write(
-                {
-                    "step": step,
-                    "seconds": round(self.seconds, 3),
-                    "eval_return": scores.mean,
-                    "eval_stderr": scores.stderr,
-                    "eval_capped": scores.capped,
-                }
-            )
+            row = {
+                "step": step,
+                "seconds": round(self.seconds, 3),
+                "eval_return": scores.mean,
+                "eval_stderr": scores.stderr,
+                "eval_capped": scores.capped,
+            }
+            if scores.human_normalised is not None:
+                row["eval_human_normalised"] = scores.human_normalised
+            self._log.write(row)
             self.display.say(f"Step {step:,}: {scores}")
 
     def _save(self, state: State) -> None:

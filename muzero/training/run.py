@@ -93,7 +93,7 @@ def _run(
 ) -> Agent:
     model = driver.trainer.model
     agent = Agent(model, driver.abstract_state.learner.params, env or model.config.env)
-    evaluator = Evaluator(agent, driver.env, model.config.evaluation.episodes)
+    evaluator = Evaluator(agent, driver.env, model.config.env, model.config.evaluation.episodes)
     with closing(Display(quiet)) as display:
         agent.params = Loop(driver, evaluator, folder, display, began).run().learner.params
     return agent

@@ -6,15 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.envs.faults import ENVIRONMENT_FAULTS, all_finite, environment_faults
 from muzero.objectives.loss import TERMS, Report
 from muzero.objectives.targets import Unrolls
 from muzero.types import Decision, Timestep
 
 _DIVERGED = "is NaN or infinite; a lower optimizer.learning_rate may help"
 FAULTS = {
-    "observation": "The environment gave an observation that is NaN or infinite",
-    "reward": "The environment gave a reward that is NaN or infinite",
-    "legal": "The environment marked every action illegal in an episode that was not over",
+    **ENVIRONMENT_FAULTS,
     **{f"{term}_loss": f"The {term} loss {_DIVERGED}" for term in TERMS},
     "gradient_norm": f"The loss's gradient {_DIVERGED}",
     "search": f"The networks' output {_DIVERGED}",
@@ -34,14 +33,6 @@ def create(unroll: int) -> Tally:
     return Tally(sums, jnp.int32(-1))
 
 
-def environment_faults(timestep: Timestep) -> dict[str, Array]:
-    return {
-        "observation": ~_finite(timestep.observation),
-        "reward": ~_finite(timestep.reward),
-        "legal": jnp.bool_(timestep.legal is not None and ~timestep.legal.any(-1).all()),
-    }
-
-
 def note(tally: Tally, faults: dict[str, Array]) -> Tally:
     fault = tally.fault
     for name, happened in faults.items():
@@ -53,7 +44,7 @@ def add_step(
     tally: Tally, moved: Array, decision: Decision, timestep: Timestep, score: Array
 ) -> Tally:
     entropy = jax.scipy.special.entr(decision.policy).sum(-1)
-    tally = note(tally, {"search": ~_finite(decision)} | environment_faults(timestep))
+    tally = note(tally, {"search": ~all_finite(decision)} | environment_faults(timestep))
     return _add(
         tally,
         {
@@ -68,7 +59,7 @@ def add_update(
 ) -> Tally:
     scalars = {f"{term}_loss": loss for term, loss in report.losses.items()}
     scalars["gradient_norm"] = gradient_norm
-    tally = note(tally, {name: ~_finite(value) for name, value in scalars.items()})
+    tally = note(tally, {name: ~all_finite(value) for name, value in scalars.items()})
     playing = batch.playing.sum(-1)
     return _add(
         tally,
@@ -95,7 +86,3 @@ def _add(tally: Tally, amounts: dict[str, tuple[Array, Any]]) -> Tally:
         name: tally.sums[name] + jnp.array(pair, jnp.float32) for name, pair in amounts.items()
     }
     return tally._replace(sums=tally.sums | added)
-
-
-def _finite(tree: Any) -> Array:
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

@@ -13,7 +13,7 @@ from muzero.objectives import targets
 from muzero.objectives.loss import unrolled_loss
 from muzero.planning import plan
 from muzero.replay import priorities, ring
-from muzero.training import optimizers, reward_unit, tally
+from muzero.training import moments, optimizers, reward_unit, tally
 from muzero.types import Decision, Params, Row, Timestep
 
 VALUE_ERROR_RATE = 0.01  # Of the moving average that scales values in search.
@@ -61,6 +61,7 @@ class Schedule(NamedTuple):
 class Trainer:
     def __init__(self, model: LearnedModel) -> None:
         self.model, self.config = model, model.config
+        self._history = model.spec.history
         self._optimizer = optimizers.direction(self.config.optimizer)
 
     def init(self, key: Array, episodes: Any, timestep: Timestep) -> State:
@@ -81,7 +82,7 @@ class Trainer:
         )
         return State(
             learner=learner,
-            replay=ring.create(_row(timestep, decision, timestep), length),
+            replay=ring.create(self._row(timestep, decision, timestep), length),
             rewards=reward_unit.create(count),
             episodes=episodes,
             timestep=timestep,
@@ -108,21 +109,24 @@ class Trainer:
     def record(self, state: State, decision: Decision, timestep: Timestep) -> State:
         """Stores the move and its outcome, and counts the updates that it has earned."""
         config, learner = self.config, state.learner
-        replay = ring.add(state.replay, _row(state.timestep, decision, timestep))
+        row = self._row(state.timestep, decision, timestep)
+        replay = ring.add(state.replay, row)
         if learner.priorities:
-            admitted = priorities.admit(learner.priorities, replay, config.window)
+            admitted = priorities.admit(learner.priorities, replay, config.window, self._history)
             learner = learner._replace(priorities=admitted)
-        rewards = reward_unit.update(
-            state.rewards, timestep.reward, timestep.final, config.discount
-        )
+        rewards = reward_unit.update(state.rewards, row.reward, timestep.final, config.discount)
         if config.network.scale_rewards:
             unit = reward_unit.unit(rewards, self.model.value_head.limit)
             learner = learner._replace(params=learner.params | {"reward_unit": unit})
+        if config.network.standardise:
+            frames = self.model.spec.newest(timestep.observation)
+            seen = moments.update(learner.params["moments"], frames, replay.written)
+            learner = learner._replace(params=learner.params | {"moments": seen})
         moved = ~state.timestep.final
         score = jnp.where(moved, state.score + timestep.reward, 0)
         counted = tally.add_step(learner.tally, moved, decision, timestep, score)
         steps = state.steps + moved.sum(dtype=jnp.int32)
-        warm = (steps >= config.replay.warmup) & (replay.written > config.window)
+        warm = (steps >= config.replay.warmup) & (replay.written >= config.window + self._history)
         return state._replace(
             learner=learner._replace(tally=counted),
             replay=replay,
@@ -152,9 +156,10 @@ class Trainer:
                 learner.priorities, first, config.replay.importance
             )
         else:
-            first, weights = ring.draw(state.replay, key, count, config.window), jnp.ones(count)
+            first = ring.draw(state.replay, key, count, config.window, self._history)
+            weights = jnp.ones(count)
         positions = ring.following(state.replay, first, config.window)
-        return positions, ring.read(state.replay, positions), weights
+        return positions, ring.read_stacked(state.replay, positions, self._history), weights
 
     def update(self, state: State, rate: Array, learner: Learner) -> Learner:
         config, params = self.config, learner.params
@@ -197,8 +202,8 @@ class Trainer:
             ),
         )
 
-
-def _row(before: Timestep, decision: Decision, after: Timestep) -> Row:
-    return Row(
-        before.observation, before.legal, before.final, *decision, after.reward, after.discount
-    )
+    def _row(self, before: Timestep, decision: Decision, after: Timestep) -> Row:
+        frame, reward = self.model.spec.newest(before.observation), after.reward
+        if self.config.environment.clip_rewards:
+            reward = jnp.clip(reward, -1, 1)
+        return Row(frame, before.legal, before.final, *decision, reward, after.discount)

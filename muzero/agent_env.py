@@ -1,0 +1,35 @@
+"""The environment as an agent saw it in training, with its preprocessing and history."""
+
+from dataclasses import replace
+from typing import Any
+
+from muzero.agent import Agent
+from muzero.config import check
+from muzero.envs import registry
+from muzero.envs.compiled import CompiledEnv
+from muzero.errors import UsageError
+
+
+def make_env(agent: Agent, env: str | registry.Factory | None = None, *, count: int = 1) -> Any:
+    """An environment whose observations `agent.act` takes, by default its training one.
+
+    For Gymnasium and Atari it is a Gymnasium vector environment of `count`. For a JAX environment
+    it has the pure functions `reset(key, count)` and `step(state, actions, key)`.
+    """
+    made, count = fitting(agent, env), check("environment.count", count, "count")
+    return made if isinstance(made, CompiledEnv) else made.vector(count)
+
+
+def fitting(agent: Agent, env: str | registry.Factory | None) -> registry.Env:
+    """It has no cap on episodes, which is training's affair."""
+    source = env or agent.env
+    if source is None:
+        raise UsageError(
+            f"These weights name the environment {agent.config.env!r}, and a weights file may not "
+            "choose code to run. If you trust it, name it yourself with --env."
+        )
+    spec = agent.model.spec
+    made = registry.make(source, replace(agent.config.environment, max_steps=0))
+    if made.spec != spec:
+        raise UsageError(f"The agent needs {spec}, but {source} has {made.spec}.")
+    return made

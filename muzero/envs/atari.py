@@ -1,0 +1,76 @@
+"""The Atari 2600 games, on ale-py's vector environment, which steps them in C++ threads."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorWrapper
+
+from muzero.envs.atari_scores import plain
+from muzero.errors import UsageError, suggest
+from muzero.settings import Environment
+
+MOST_FRAMES = 108_000  # Half an hour of play, the usual cap.
+
+
+class Atari(VectorWrapper):
+    """Whole games with raw rewards, one frame at a time. `info["life_lost"]` marks a lost life."""
+
+    def __init__(self, name: str, settings: Environment, count: int) -> None:
+        game = _rom(name)
+        from ale_py.vector_env import AtariVectorEnv
+
+        super().__init__(
+            AtariVectorEnv(
+                game,
+                count,
+                max_num_frames_per_episode=min(
+                    settings.max_steps * settings.frame_skip or MOST_FRAMES, 2**31 - 1
+                ),
+                repeat_action_probability=settings.sticky_actions,
+                img_height=settings.frame_size,
+                img_width=settings.frame_size,
+                grayscale=settings.grey,
+                stack_num=1,
+                frameskip=settings.frame_skip,
+                maxpool=settings.max_pool and settings.frame_skip > 1,
+                noop_max=settings.noops,
+                reward_clipping=False,
+                use_fire_reset=False,
+            )
+        )
+        shape = (settings.frame_size, settings.frame_size, 1 if settings.grey else 3)
+        self.single_observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+        self.observation_space = gymnasium.spaces.Box(0, 255, (count, *shape), np.uint8)
+        self._shape, self._marks_lives = (count, *shape), settings.life_loss
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        if isinstance(seed, list):
+            seed = np.array(seed) % 2**31  # ALE's seeds are signed.
+        frames, info = self.env.reset(seed=seed, options=options)
+        self._lives = info["lives"]
+        return frames.reshape(self._shape), info
+
+    def step(self, actions: Any) -> tuple[np.ndarray, Any, Any, Any, dict]:
+        frames, reward, terminated, truncated, info = self.env.step(np.asarray(actions, np.int32))
+        if self._marks_lives:
+            info["life_lost"] = info["lives"] < self._lives
+        self._lives = np.where(terminated | truncated, -1, info["lives"])
+        return frames.reshape(self._shape), reward, terminated, truncated, info
+
+
+def _rom(name: str) -> str:
+    """ALE's name for a game, given as Pong, MsPacman, ms_pacman or ALE/MsPacman-v5."""
+    try:
+        from ale_py import ALEInterface, roms
+    except ImportError:
+        raise UsageError('Atari needs the extra `atari`: pip install "muzero[atari]"') from None
+    known = {plain(rom): rom for rom in roms.get_all_rom_ids()}
+    if plain(name) not in known:
+        titles = [rom.title().replace("_", "") for rom in known.values()]
+        raise UsageError(f"ALE has no game {name!r}. {suggest(name.title(), titles)}")
+    # Given one of its games for two players, ALE would end the process.
+    path = roms.get_rom_path(known[plain(name)])
+    if not (path and ALEInterface.isSupportedROM(path)):
+        raise UsageError(f"ALE cannot run {name} for one player. Choose another game.")
+    return known[plain(name)]

@@ -1,0 +1,26 @@
+"""The running mean and variance of observations, by which the model standardises them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.types import Observation
+
+
+def update(moments: Any, frames: Observation, batches: Array) -> Any:
+    """Folds in the latest of so many equal batches. Each leaf is [2, ...], or None if not kept."""
+    share = 1 / batches
+
+    def fold(new: Array, old: Array | None) -> Array | None:
+        if old is None:
+            return None
+        # Measured from one of the frames, a constant has a variance of exactly 0.
+        new = new.astype(jnp.float32)
+        offsets = new - new[0]
+        gap = new[0] + offsets.mean(0) - old[0]
+        variance = (1 - share) * (old[1] + share * gap * gap) + share * offsets.var(0)
+        return jnp.stack([old[0] + share * gap, variance])
+
+    return jax.tree.map(fold, frames, moments)
