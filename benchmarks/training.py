@@ -36,12 +36,6 @@ def measure(training: Training) -> Row:
     def store(state: State, key: Array) -> tuple[State, Any]:
         return trainer.record(state, decision, state.timestep)._replace(owed=state.owed), None
 
-    def sample(state: State, key: Array) -> tuple[State, Any]:
-        return state, trainer.sample(state, state.learner, key)
-
-    def update(state: State, key: Array) -> tuple[State, Any]:
-        return state._replace(learner=trainer.update(state, jnp.float32(0), state.learner)), None
-
     def environment(state: State, key: Array) -> tuple[State, Any]:
         assert isinstance(env, CompiledEnv)
         episodes, timestep = env.step(state.episodes, decision.action, key)
@@ -53,7 +47,7 @@ def measure(training: Training) -> Row:
         batch, actions = env.open(count), np.asarray(decision.action)
         batch.reset(0)
         stepping = median_seconds(lambda: batch.step(actions))
-    sampling = _seconds_each(training, sample)
+    sampling = sampling_seconds(training)
     return {
         "env": config.env,
         "environments": count,
@@ -62,8 +56,23 @@ def measure(training: Training) -> Row:
         "environment_ms": stepping * 1e3,
         "search_ms": _seconds_each(training, search) * 1e3,
         "replay_ms": (_seconds_each(training, store) + updates * sampling) * 1e3,
-        "learning_ms": updates * (_seconds_each(training, update) - sampling) * 1e3,
+        "learning_ms": updates * (update_seconds(training) - sampling) * 1e3,
     }
+
+
+def sampling_seconds(training: Training) -> float:
+    sample = training.driver.trainer.sample
+    return _seconds_each(training, lambda state, key: (state, sample(state, state.learner, key)))
+
+
+def update_seconds(training: Training) -> float:
+    """Its sampling included."""
+
+    def update(state: State, key: Array) -> tuple[State, Any]:
+        learner = training.driver.trainer.update(state, jnp.float32(0), state.learner)
+        return state._replace(learner=learner), None
+
+    return _seconds_each(training, update)
 
 
 def _seconds_each(training: Training, part: Callable[[State, Array], tuple[State, Any]]) -> float:

@@ -105,6 +105,7 @@ def _evaluate(options: argparse.Namespace) -> None:
             simulations=options.simulations,
             seed=options.seed,
             max_steps=options.max_steps,
+            quiet=False,
         )
     names = ("mean", "stderr", "returns", "capped", "human_normalised")
     figures = {name: value for name in names if (value := getattr(scores, name)) is not None}

@@ -93,6 +93,7 @@ def test_eval_prints_one_json_object():
         "returns": [500] * 5,
         "capped": 0,
     }
+    assert "0 of 5 episodes over, at move 1" in result.stderr
 
 
 def test_presets_lists_and_prints(capsys):

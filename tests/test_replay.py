@@ -115,7 +115,7 @@ def test_draws_follow_the_priorities_at_a_million_steps_and_weights_undo_them():
     size, draws = 1_000_000, 40_000
     positions = jnp.array([0, 31, 32, 1025, 500_000, size - 1])
     errors = jnp.array([1.0, 4, 9, 16, 25, 36])
-    ranked = priorities._assign(priorities.create(size), positions, jnp.ones(6))
+    ranked = priorities.assign(priorities.create(size), positions, jnp.ones(6))
     ranked = priorities.update(ranked, positions, errors, exponent=0.5)
     drawn = priorities.draw(ranked, KEY, draws)
     hits = np.asarray(drawn[:, None] == positions)

@@ -226,17 +226,22 @@ def test_a_nan_in_the_loss_stops_the_run_and_keeps_the_good_weights(tmp_path):
     assert all(np.abs(x).max() < 100 for x in load_file(tmp_path / "weights.safetensors").values())
 
 
-def test_a_hosted_run_resumes_after_its_environment_raises_without_joining_episodes(tmp_path):
+@pytest.mark.parametrize(
+    ("fault", "named"),
+    [
+        (lambda: 1 / 0, r"ZeroDivisionError: division by zero.*test_safety.py, line"),
+        (lambda: ([0, 0], 0, False, False, {}), r"of shape \(2,\) is not in Box"),
+        (lambda: ([0], 0, False, False, {"action_mask": [0, 0]}), "every action illegal"),
+    ],
+    ids=["raises", "shape", "mask"],
+)
+def test_a_hosted_run_resumes_after_a_fault_without_joining_episodes(tmp_path, fault, named):
     class Breaks(fixed_lengths(1000)):
         def step(self, action):
-            if self.count == 40:
-                raise ZeroDivisionError("the simulator broke")
-            return super().step(action)
+            return fault() if self.count == 40 else super().step(action)
 
     settings = TINY | SAVE_OFTEN | {"steps": 200}
-    with pytest.raises(
-        muzero.RunError, match=r"ZeroDivisionError: the simulator broke.*test_safety.py, line"
-    ):
+    with pytest.raises(muzero.RunError, match=named):
         muzero.train("default", settings, env=Breaks, out=tmp_path)
     with pytest.raises(muzero.UsageError, match="given from Python"):
         muzero.resume(tmp_path)

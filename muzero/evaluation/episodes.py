@@ -13,6 +13,7 @@ from jax import Array
 from muzero.agent import Agent
 from muzero.agent_env import fitting
 from muzero.config import check
+from muzero.display import Display
 from muzero.envs import registry
 from muzero.envs.atari_scores import human_normalised
 from muzero.envs.compiled import CompiledEnv
@@ -91,10 +92,15 @@ class Evaluator:
         self._round.compile(params)
 
     def play(
-        self, params: Params, seed: tuple[int, int], should_stop: Callable[[], bool] = lambda: False
+        self,
+        params: Params,
+        seed: tuple[int, int],
+        display: Display,
+        should_stop: Callable[[], bool] = lambda: False,
     ) -> Scores | None:
         """None if it was told to stop."""
-        returns, capped = [], []
+        returns: list[float] = []
+        capped: list[bool] = []
         for number in range(self._rounds):
             key = np.random.SeedSequence((*seed, number, _EVALUATION)).generate_state(2)
             with closing(self._round.play(params, key)) as stages:
@@ -106,6 +112,8 @@ class Evaluator:
                             raise RunError(message)
                     if not games.go_on(self._max_steps):
                         break
+                    over = len(returns) + int(np.sum(~np.asarray(games.playing)))
+                    display.playing(min(over, self._episodes), self._episodes, int(games.steps))
             returns += np.asarray(games.score).tolist()
             capped += np.asarray(games.cut_off & (games.steps == self._max_steps)).tolist()
         return Scores(returns[: self._episodes], sum(capped[: self._episodes]), self._name)
@@ -119,6 +127,7 @@ def evaluate(
     simulations: int | None = None,
     seed: int = 0,
     max_steps: int | None = None,
+    quiet: bool = True,
 ) -> Scores:
     """Plays the agent's best moves in `env`, by default the environment that it was trained in."""
     if episodes < 1:
@@ -128,6 +137,7 @@ def evaluate(
         max_steps = check("evaluation.max_steps", max_steps, "max_steps")
     name, made = str(env or agent.env), fitting(agent, env)
     evaluator = Evaluator(agent, made, name, episodes, simulations, max_steps)
-    scores = evaluator.play(agent.params, (seed, 0))
+    with closing(Display(quiet)) as display:
+        scores = evaluator.play(agent.params, (seed, 0), display)
     assert scores
     return scores

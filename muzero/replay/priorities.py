@@ -40,13 +40,13 @@ def admit(priorities: Priorities, ring: Ring, window: int, history: int = 1) -> 
     )
     opens = (ring.written >= window + history - 1) & ~rings.read(ring, ready).final
     values = jnp.concatenate([jnp.zeros(environments), opens * priorities.newcomer])
-    return _assign(priorities, jnp.concatenate([spoiled, ready]), values)
+    return assign(priorities, jnp.concatenate([spoiled, ready]), values)
 
 
 def update(priorities: Priorities, positions: Array, errors: Array, exponent: float) -> Priorities:
     """Gives open positions the priority of their new error. Closed ones stay closed."""
     values = jnp.where(priorities.of(positions) > 0, (errors + LEAST_ERROR) ** exponent, 0)
-    priorities = _assign(priorities, positions.ravel(), values.ravel())
+    priorities = assign(priorities, positions.ravel(), values.ravel())
     return priorities._replace(newcomer=jnp.maximum(values.max(), LEAST_ERROR**exponent))
 
 
@@ -64,7 +64,7 @@ def importance_weights(priorities: Priorities, positions: Array, exponent: float
     return weights / weights.mean()
 
 
-def _assign(priorities: Priorities, index: Array, values: Array) -> Priorities:
+def assign(priorities: Priorities, index: Array, values: Array) -> Priorities:
     """Sums are recomputed, never adjusted, so that rounding cannot build up."""
     levels = []
     for level in priorities.levels:

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 
 from muzero import weights
+from muzero.display import Display
 from muzero.envs.registry import FROM_PYTHON
 from muzero.errors import Interrupted, RunError
 from muzero.evaluation.episodes import Evaluator
 from muzero.folder import RunFolder
 from muzero.settings import MAX_STEPS
 from muzero.training import checkpoints, tally
-from muzero.training.display import Display
 from muzero.training.drivers import Driver
 from muzero.training.metrics import MetricsLog, final_score, read_metrics
 from muzero.training.signals import deferred_signals
@@ -145,7 +145,7 @@ class Loop:
     def _show(self, step: int, speed: float) -> None:
         done = max(step / self._last_step, self.seconds / self._last_second)
         left = min((self._last_step - step) / speed, self._last_second - self.seconds)
-        self.display.progress(done, step, self._score, speed, max(left, 0))
+        self.display.training(done, step, self._score, speed, max(left, 0))
 
     def _write_metrics(self, state: State) -> State:
         """Logs the tally, and returns the state with it emptied."""
@@ -173,7 +173,10 @@ class Loop:
         self._evaluator_compiled.result()
         step = int(state.steps)
         scores = self.evaluator.play(
-            state.learner.params, (self.config.seed, step), should_stop=lambda: bool(self._signals)
+            state.learner.params,
+            (self.config.seed, step),
+            self.display,
+            lambda: bool(self._signals),
         )
         if scores:
             row = {

@@ -11,6 +11,7 @@ import psutil
 
 from muzero import config as configs
 from muzero.agent import Agent
+from muzero.display import Display
 from muzero.envs import registry
 from muzero.errors import UsageError
 from muzero.evaluation.episodes import Evaluator
@@ -18,7 +19,6 @@ from muzero.folder import RunFolder
 from muzero.networks.modules import Networks
 from muzero.settings import Config
 from muzero.training import checkpoints
-from muzero.training.display import Display
 from muzero.training.drivers import Driver, prepare
 from muzero.training.loop import Loop
 from muzero.training.trainer import State

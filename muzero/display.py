@@ -1,4 +1,4 @@
-"""Shows a run's progress on standard error: a bar in a terminal, plain lines elsewhere."""
+"""Shows progress on standard error: a bar in a terminal, plain lines elsewhere."""
 
 import time
 from contextlib import suppress
@@ -43,12 +43,17 @@ class Display:
         if not self._console.is_terminal:
             self.say(activity)
 
-    def progress(
+    def training(
         self, done: float, step: int, score: float | None, speed: float, seconds_left: float
     ) -> None:
         shown = "-" if score is None else f"{score:.4g}"
         left = timedelta(seconds=round(min(seconds_left, 1e9)))
-        line = f"step {step:,}  return {shown}  {speed:,.0f} frames/s  {left} left"
+        self._progress(done, f"step {step:,}  return {shown}  {speed:,.0f} frames/s  {left} left")
+
+    def playing(self, over: int, episodes: int, move: int) -> None:
+        self._progress(over / episodes, f"{over:,} of {episodes:,} episodes over, at move {move:,}")
+
+    def _progress(self, done: float, line: str) -> None:
         self._bar.update(self._task, completed=done, description=line)
         if not self._console.is_terminal and time.monotonic() > self._last_line + SECONDS_PER_LINE:
             self._last_line = time.monotonic()
