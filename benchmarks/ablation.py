@@ -1,4 +1,4 @@
-"""The MinAtar recipe, and the same with one thing changed: `python -m benchmarks.ablation`.
+"""A MinAtar agent, and the same with one thing changed: `python -m benchmarks.ablation`.
 
 It is a sweep, so it skips finished runs and resumes the rest.
 """
@@ -12,8 +12,9 @@ from benchmarks.output import Row, show
 from muzero import config
 from muzero.sweep import sweep
 
+BASE = {"steps": 500_000, "targets.correction_age": 0}  # The recipe is the row "correction".
 CHANGES: dict[str, dict[str, Any]] = {
-    "recipe": {},
+    "base": {},
     "simulations_2": {"search.simulations": 2},
     "simulations_16": {"search.simulations": 16},
     "reanalyse": {"targets.reanalyse": 0.5},
@@ -53,5 +54,5 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("runs/ablation"))
     parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
-    settings = {"steps": 500_000} | config.parse_overrides(args.settings)
+    settings = BASE | config.parse_overrides(args.settings)
     show("Ablation", measure(args.games, args.changes, settings, args.seeds, args.out, args.jobs))

@@ -225,7 +225,7 @@ def test_workers_play_the_same_episodes_outlive_ctrl_c_and_report_their_errors(t
         chex.assert_trees_all_equal(here.reset(3), apart.reset(3))
         for _ in range(15):
             chex.assert_trees_all_equal(here.step(np.zeros(2, int)), apart.step(np.zeros(2, int)))
-        with pytest.raises(muzero.RunError, match="KeyError: .*no right turns"):
+        with pytest.raises(muzero.RunError, match=r"KeyError: .*no right turns"):
             apart.step(np.ones(2, int))
 
 

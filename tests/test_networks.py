@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from muzero.networks.convolution import Convolution
-from muzero.networks.glimpses import profiles, window
+from muzero.networks.glimpses import Glimpses, profiles, window
 from muzero.networks.heads import Categorical, squash, two_hot, unsquash
 from muzero.objectives import targets
 from muzero.objectives.loss import unrolled_loss
@@ -107,6 +107,15 @@ def test_the_loss_draws_a_glimpse_to_the_plane_that_holds_one_object():
 
     slope = jax.jit(jax.grad(loss))(params)["networks"]["representation"]["Glimpses_0"]["interest"]
     assert np.sign(slope[0]).tolist() == [1, -1, 1]
+
+
+def test_that_loss_teaches_the_layers_below_a_glimpse_nothing():
+    def blur(images):
+        _, made = Glimpses(3, 4).init_with_output(KEY, images)
+        return made["losses"]["blur"][0].sum()
+
+    value, slope = jax.jit(jax.value_and_grad(blur))(np.float32(scattered_planes()[0]))
+    assert value > 0 and not slope.any()
 
 
 @pytest.mark.parametrize(

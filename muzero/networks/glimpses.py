@@ -30,7 +30,8 @@ class Glimpses(nn.Module):
         first, second = jax.nn.softmax(INTEREST_GAIN * logits)
         by_row, by_column = profiles(jnp.abs(images))
         total = by_row.sum(1, keepdims=True) + 1e-6
-        ys, xs = by_row / total, by_column / total
+        # Layers below would learn to sharpen a window by falling silent.
+        ys, xs = jax.lax.stop_gradient((by_row / total, by_column / total))
         self.sow("losses", "blur", -jnp.log((ys.max(1) * xs.max(1)) @ first + 1e-3))
         views = [
             (window(images, ys @ first, xs @ first, self.size), self.width),
