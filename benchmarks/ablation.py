@@ -4,12 +4,14 @@ It is a sweep, so it skips finished runs and resumes the rest.
 """
 
 import argparse
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmarks.output import Row, show
 from muzero import config
+from muzero.errors import exit_status
 from muzero.sweep import sweep
 
 BASE = {"steps": 500_000, "targets.correction_age": 0}  # The recipe is the row "correction".
@@ -45,7 +47,7 @@ def measure(
     return [{"change": c} | {game: scores[f"{game}-{c}"] for game in games} for c in changes]
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", metavar="key=value", help="for every run")
     parser.add_argument("--games", nargs="+", default=["asterix", "space_invaders"])
@@ -56,3 +58,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     settings = BASE | config.parse_overrides(args.settings)
     show("Ablation", measure(args.games, args.changes, settings, args.seeds, args.out, args.jobs))
+
+
+if __name__ == "__main__":
+    sys.exit(exit_status(main))

@@ -4,6 +4,7 @@ It is a sweep, so it skips finished runs and resumes the rest.
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from scipy.stats import trim_mean
 from benchmarks.output import Row, show
 from muzero import config
 from muzero.envs.atari_scores import BASELINES, human_normalised, plain
+from muzero.errors import exit_status
 from muzero.sweep import sweep
 
 GAMES = [
@@ -48,7 +50,7 @@ def aggregates(scores: np.ndarray) -> list[Row]:
     return rows
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", metavar="key=value", help="for every run")
     parser.add_argument("--games", nargs="+", default=GAMES, help="default: all 26")
@@ -68,3 +70,7 @@ if __name__ == "__main__":
     normalised = [[human_normalised(f"atari:{g['config']}", s) for s in g["scores"]] for g in games]
     title = f"Human-normalised: ours over {len(games)} games, the published over 26"
     show(title, aggregates(np.array(normalised)))
+
+
+if __name__ == "__main__":
+    sys.exit(exit_status(main))

@@ -29,7 +29,8 @@ def fitting(agent: Agent, env: str | registry.Factory | None) -> registry.Env:
             "choose code to run. If you trust it, name it yourself with --env."
         )
     spec = agent.model.spec
-    made = registry.make(source, replace(agent.config.environment, max_steps=0))
+    settings = replace(agent.config.environment, max_steps=0)
+    made = registry.make(source, settings, kwargs_optional=True)
     if made.spec != spec:
         raise UsageError(f"The agent needs {spec}, but {source} has {made.spec}.")
     return made

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import muzero
 from muzero import config
-from muzero.errors import Interrupted, RunError, UsageError
+from muzero.errors import UsageError, exit_status
 
 CACHE_BYTES = 2**30
 
@@ -20,18 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options, rest = parser.parse_known_args(arguments)
     if any(not hasattr(options, "settings") or word.startswith("-") for word in rest):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    try:
-        options.settings = [*getattr(options, "settings", ()), *rest]
-        options.command(options)
-    except (UsageError, RunError, OSError) as error:
-        print(f"muzero: {error}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
-    except Interrupted as stop:
-        print(stop, file=sys.stderr)
-        return 128 + stop.signal_number
-    except KeyboardInterrupt:
-        return 130
-    return 0
+    options.settings = [*getattr(options, "settings", ()), *rest]
+    return exit_status(lambda: options.command(options))
 
 
 def _parser() -> argparse.ArgumentParser:

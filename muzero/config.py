@@ -93,7 +93,7 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        is_table = isinstance(value, Mapping) and prefix != f"{KWARGS}."
+        is_table = isinstance(value, Mapping) and not f"{prefix}{key}".startswith(f"{KWARGS}.")
         flat |= flatten(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
     return flat
 

@@ -1,8 +1,10 @@
 """Failures that the command line reports as a message, without a traceback."""
 
+import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -21,6 +23,31 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+def exit_status(command: Callable[[], object]) -> int:
+    """Runs a command, and reports these failures on standard error."""
+    try:
+        command()
+    except (UsageError, RunError, OSError) as error:
+        print(f"muzero: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+@contextmanager
+def blaming_the_environment() -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, RunError):
+        raise
+    except Exception as error:
+        raise RunError(f"The environment raised {describe(error)}") from error
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 MAX_STEPS = 2_000_000_000  # Steps are counted in 32 bits.
 ATARI = "atari:"
+ATARI_FRAMES = 108_000  # Half an hour of play, the usual cap on a game.
 
 
 @dataclass(frozen=True)

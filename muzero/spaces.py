@@ -13,6 +13,7 @@ from muzero.types import Observation
 
 SMALLEST_IMAGE = 8  # Anything narrower is read as a vector.
 SMALLEST_GREY_IMAGE = 20  # Without an axis of channels, a small array is more often a table.
+LARGEST_READING = 1e15  # Sums of squares must fit in 32 bits.
 LEAST_PIXEL_SPREAD = 16  # Of 255. A still scene would otherwise magnify its first change.
 
 
@@ -112,7 +113,9 @@ def _as_batch(field: Field, value: Any) -> Any:
 def _encode(field: Field, array: jax.Array, moments: jax.Array | None) -> jax.Array:
     if field.classes:
         start = np.reshape(field.start, field.shape)
-        return jax.nn.one_hot(array - start, field.classes, dtype=jnp.float32)
+        one_hot = jax.nn.one_hot(array - start, field.classes, dtype=jnp.float32)
+        # A long list of categories would otherwise pass for an image.
+        return one_hot.reshape(*array.shape[:-1], -1) if len(field.shape) == 1 else one_hot
     array = jnp.asarray(array, jnp.float32)
     if field.varies and moments is not None:
         return _standardise(field, array, *jax.lax.stop_gradient(moments))
@@ -132,6 +135,7 @@ def _standardise(field: Field, array: jax.Array, mean: jax.Array, variance: jax.
         variance = variance.mean(plane, keepdims=True)
     if field.pixels:
         return (array - mean) / jnp.maximum(jnp.sqrt(variance), LEAST_PIXEL_SPREAD)
+    array = array.clip(-LARGEST_READING, LARGEST_READING)
     return jnp.arcsinh((array - mean) * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1)))
 
 

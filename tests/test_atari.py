@@ -34,6 +34,7 @@ def test_all_26_games_of_the_benchmark_start_and_step():
 
 @pytest.mark.parametrize("name", ["MsPacman", "ms_pacman", "ALE/MsPacman-v5", "Ms. Pac-Man"])
 def test_a_game_may_be_spelled_in_any_usual_way(name):
+    assert registry.make(f"atari:{name}", Environment()).spec.num_actions == 9
     assert human_normalised(f"atari:{name}", 6951.6) == 1
     assert human_normalised(f"atari:{name}", 307.3) == 0
     assert human_normalised(f"minatar:{name}", 1) is None
@@ -107,6 +108,20 @@ def test_replay_holds_each_frame_once_as_bytes():
     assert state.timestep.observation.shape == (16, 4, 84, 84, 1)
     frames = state.replay.rows.observation
     assert frames.size * frames.dtype.itemsize == 100_000 * 84 * 84
+
+
+def test_atari_100ks_latent_is_a_6_by_6_map():
+    driver = prepare(config.read("atari_100k"))
+    model, params = driver.trainer.model, driver.abstract_state.learner.params
+    assert jax.eval_shape(model.represent, params, model.spec.blank(1)).state.shape == (1, 6, 6, 64)
+
+
+def test_a_game_that_reaches_ales_cap_is_counted_as_capped(monkeypatch):
+    for module in ("envs.atari", "evaluation.episodes"):
+        monkeypatch.setattr(f"muzero.{module}.ATARI_FRAMES", 40)
+    spec = registry.make("atari:Pong", Environment(frame_size=16)).spec
+    agent = Agent(*random_model(SMALL, spec), "atari:Pong")
+    assert muzero.evaluate(agent, episodes=2, simulations=0, max_steps=99).capped == 2
 
 
 def test_make_env_gives_what_the_agent_takes():

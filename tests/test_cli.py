@@ -22,6 +22,7 @@ from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
         ("train cartpole env=CartPole-v1", "Write gymnasium:ID"),
         ("train cartpole env=gymnasium:CartPol-v1", "CartPole"),
         ("train cartpole env=minatar:brakeout", "Did you mean 'breakout'"),
+        ("train cartpole env=gymnasium:ALE/Pon-v5", "Write atari:ALE/Pon-v5"),
         ("train cartpole env=pgx:chess2", "Did you mean 'chess'"),
         ("train cartpole env=pgx:tic_tac_toe", "has 2 players"),
         ("train cartpole env=gymnasium:Pendulum-v1", "is continuous"),

@@ -7,6 +7,12 @@ from muzero.errors import UsageError
 from muzero.settings import Config
 
 
+def test_stored_settings_without_standardise_leave_it_off():
+    assert config.build({}).network.standardise
+    assert not config.build({}, stored=True).network.standardise
+    assert config.build({"network.standardise": True}, stored=True).network.standardise
+
+
 @pytest.mark.parametrize("preset", config.preset_names())
 def test_a_preset_written_in_full_reads_back_the_same(tmp_path, preset):
     (tmp_path / "full.toml").write_text(config.to_toml(config.read(preset)))

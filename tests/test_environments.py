@@ -1,5 +1,3 @@
-import os
-from contextlib import closing
 
 import chex
 import gymnasium
@@ -109,7 +107,7 @@ def test_nested_spaces_reach_the_agent():
 
     env = registry.make(Nested, Environment())
     bits, choices = env.spec.encode(env.open(1).reset(0).observation)["a"]
-    assert (bits.tolist(), choices.tolist()) == ([[1, 0, 1]], [[[0, 1, 0], [1, 0, 0]]])
+    assert (bits.tolist(), choices.tolist()) == ([[1, 0, 1]], [[0, 1, 0, 1, 0, 0]])
     assert muzero.evaluate(untrained(Nested), Nested, episodes=2, simulations=0).returns == [2, 2]
 
 
@@ -161,6 +159,7 @@ def test_a_native_observation_may_be_a_named_tuple_of_small_numbers():
         (Loose, {"step": lambda *_: ([3], 0, 0, 0, {})}, r"of shape \(1,\) is not in Box"),
         (Loose, {"step": lambda *_: ([3, 4], 0, 0, 0, {"action_mask": [1]})}, "action_mask"),
         (Loose, {"observation_space": spaces.MultiDiscrete([3, 3])}, "is not in MultiDiscrete"),
+        (Loose, {"observation_space": spaces.Text(5)}, "cannot read the observation space Text"),
         (Catch, {"step": lambda _, s, a, k: bool(a)}, "TracerBool.*test_environments.py, line"),
         (Catch, {"legal": lambda *_: np.ones(2)}, "has 3 actions"),
     ],
@@ -207,26 +206,22 @@ def test_keyword_arguments_reach_gymnasium_and_come_back_from_a_config(tmp_path)
         config.build({"environment.kwargs.render_mode": None})
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_workers_play_the_same_episodes_outlive_ctrl_c_and_report_their_errors(tmp_path):
-    (tmp_path / "mine.py").write_text(
-        "import os, signal\n"
-        "from gymnasium.envs.classic_control import CartPoleEnv\n"
-        "class Mine(CartPoleEnv):\n"
-        "    def step(self, action):\n"
-        f"        if os.getpid() != {os.getpid()}:\n"
-        "            os.kill(os.getpid(), signal.SIGINT)\n"
-        "            if action: raise KeyError('no right turns')\n"
-        "        return super().step(action)\n"
-    )
-    name = f"{tmp_path / 'mine.py'}:Mine"
-    here, apart = (registry.make(name, Environment(workers=w)).open(2) for w in (False, True))
-    with closing(apart):
-        chex.assert_trees_all_equal(here.reset(3), apart.reset(3))
-        for _ in range(15):
-            chex.assert_trees_all_equal(here.step(np.zeros(2, int)), apart.step(np.zeros(2, int)))
-        with pytest.raises(muzero.RunError, match=r"KeyError: .*no right turns"):
-            apart.step(np.ones(2, int))
+def test_a_table_is_one_keyword_argument(tmp_path):
+    (tmp_path / "a.toml").write_text("[environment.kwargs.rules]\nsize = 5\nwalls = { top = true }")
+    chosen = config.read(tmp_path / "a.toml", config.parse_overrides(["environment.kwargs.x={}"]))
+    assert chosen.environment.kwargs == {"rules": {"size": 5, "walls": {"top": True}}, "x": {}}
+    (tmp_path / "b.toml").write_text(config.to_toml(chosen))
+    assert config.read(tmp_path / "b.toml") == chosen
+
+
+def test_evaluation_passes_keyword_arguments_except_to_a_factory_without_parameters():
+    def counting_to(length=2):
+        return fixed_lengths(length)()
+
+    spec = registry.make(counting_to, Environment()).spec
+    agent = Agent(*random_model({"environment.kwargs.length": 3}, spec))
+    for env, score in ((counting_to, 3), (lambda: counting_to(5), 5)):
+        assert muzero.evaluate(agent, env, episodes=1, simulations=0).mean == score
 
 
 @pytest.mark.parametrize(

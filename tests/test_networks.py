@@ -126,9 +126,10 @@ def test_that_loss_teaches_the_layers_below_a_glimpse_nothing():
         {"map": Field((10, 10, 2), "bool"), "rest": (Field((2,), "int32", 4, (0, 1)),)},
     ],
 )
-def test_any_observation_becomes_one_latent(observation):
+@pytest.mark.parametrize("glimpse", [0, 5])
+def test_any_observation_becomes_one_latent(observation, glimpse):
     spec = Spec(observation, 2)
-    model, params = random_model({"network.glimpse": 5}, spec)
+    model, params = random_model({"network.glimpse": glimpse}, spec)
     assert jax.eval_shape(model.represent, params, spec.blank(3)).shape == (3, 8)
     assert Spec.from_json(spec.to_json()) == spec
 

@@ -15,7 +15,7 @@ from muzero.settings import Environment, Loss
 from muzero.spaces import Field, Spec
 from muzero.training import moments
 from tests.probes import Counter, HostedRooms, fixed_lengths
-from tests.support import KEY, advanced
+from tests.support import KEY, advanced, random_model
 
 
 def test_a_history_is_gymnasiums_frame_stack():
@@ -81,6 +81,25 @@ def test_readings_of_any_scale_and_offset_become_the_same_input():
     encoded = Spec(Field((5,), "float32"), 2).encode(batches[0], seen)
     expected = np.arcsinh((readings[0] - readings.mean()) / readings.std())
     assert_allclose(encoded, expected * [1, 1, 1, 1, 0], atol=1e-3)
+
+
+def test_the_largest_float_as_a_sentinel_stays_finite():
+    batches = np.float32([[[0], [1]], [[np.finfo(np.float32).max], [2]]])
+    encoded = Spec(Field((1,), "float32"), 2).encode(batches[1], moments_of(batches))
+    assert_allclose(encoded[:, 0], np.arcsinh([3**0.5, -(3**-0.5)]), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("glimpse", "centred"), [(0, True), (3, False)])
+def test_a_grid_that_glimpses_read_is_not_centred(glimpse, centred):
+    spec = Spec(Field((10, 10, 2), "float32"), 2)
+    _, params = random_model({"network.standardise": True, "network.glimpse": glimpse}, spec)
+    assert (params["moments"] is not None) == centred
+
+
+def test_many_categories_are_not_an_image():
+    spec = Spec(Field((20,), "int32", 20), 2)
+    images, (vector,) = sort_parts(spec.encode(np.arange(20)[None]), history=1)
+    assert not images and vector.tolist() == [np.eye(20).ravel().tolist()]
 
 
 def test_an_image_loses_its_background():

@@ -8,9 +8,7 @@ from gymnasium.vector import VectorWrapper
 
 from muzero.envs.atari_scores import plain
 from muzero.errors import UsageError, suggest
-from muzero.settings import Environment
-
-MOST_FRAMES = 108_000  # Half an hour of play, the usual cap.
+from muzero.settings import ATARI_FRAMES, Environment
 
 
 class Atari(VectorWrapper):
@@ -25,7 +23,7 @@ class Atari(VectorWrapper):
                 game,
                 count,
                 max_num_frames_per_episode=min(
-                    settings.max_steps * settings.frame_skip or MOST_FRAMES, 2**31 - 1
+                    settings.max_steps * settings.frame_skip or ATARI_FRAMES, 2**31 - 1
                 ),
                 repeat_action_probability=settings.sticky_actions,
                 img_height=settings.frame_size,

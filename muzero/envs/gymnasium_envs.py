@@ -1,7 +1,5 @@
 """Batches Gymnasium environments. Worker processes import this, so it does without JAX."""
 
-import multiprocessing
-import signal
 from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
@@ -9,8 +7,9 @@ from typing import Any, cast
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from muzero.envs.workers import Workers
 from muzero.errors import UsageError
 from muzero.settings import Environment
 
@@ -21,7 +20,8 @@ def make_registered(name: str, /, **kwargs: Any) -> gymnasium.Env:
     try:
         return gymnasium.make(name, **{"disable_env_checker": True, **kwargs})
     except (gymnasium.error.Error, ImportError, ValueError) as error:
-        raise UsageError(f"Gymnasium cannot make {name!r}: {error}") from None
+        cause = f"Write atari:{name}." if name.startswith("ALE/") else error
+        raise UsageError(f"Gymnasium cannot make {name!r}: {cause}") from None
 
 
 def try_out(env: gymnasium.Env) -> None:
@@ -41,8 +41,8 @@ def try_out(env: gymnasium.Env) -> None:
 def vectorise(factory: Factory, settings: Environment, count: int) -> VectorEnv:
     makers = [partial(_make, factory, settings.max_steps)] * count
     mode = AutoresetMode.NEXT_STEP  # The convention of `Timestep`.
-    if settings.workers:  # A fork would copy JAX's locks without its threads.
-        return AsyncVectorEnv(makers, context="spawn", autoreset_mode=mode)
+    if settings.workers:
+        return Workers(makers, mode)
     envs = SyncVectorEnv(makers, autoreset_mode=mode)
     if len({id(env.unwrapped) for env in envs.envs}) < count:
         raise UsageError("The environment's factory must make a new environment on each call.")
@@ -50,8 +50,6 @@ def vectorise(factory: Factory, settings: Environment, count: int) -> VectorEnv:
 
 
 def _make(factory: Factory, max_steps: int) -> gymnasium.Env:
-    if multiprocessing.current_process().name.startswith(f"Worker<{AsyncVectorEnv.__name__}>"):
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the trainer finishes its step.
     env = _Tidy(factory())
     return gymnasium.wrappers.TimeLimit(env, max_steps) if max_steps else env
 

@@ -1,7 +1,6 @@
 """Environments that run on the host, behind Gymnasium's vector interface."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from muzero.envs.history import push
-from muzero.errors import RunError, UsageError, describe
+from muzero.errors import UsageError, blaming_the_environment
 from muzero.settings import Environment
 from muzero.spaces import Field, Spec
 from muzero.types import Timestep
@@ -30,7 +29,7 @@ class HostedEnv:
         may_mask: bool,
     ) -> None:
         self._vectorise, self._settings, self._may_mask = vectorise, settings, may_mask
-        layout = _layout(_frame_space(observations, actions, settings))
+        layout = layout_of(_frame_space(observations, actions, settings))
         self.spec = Spec(layout, int(actions.n), int(actions.start), settings.history)
 
     def blank(self, count: int) -> Timestep:
@@ -47,7 +46,7 @@ class HostedEnv:
         return _History(envs, self._settings) if remembers else envs
 
     def open(self, count: int) -> "HostedBatch":
-        with _blaming_the_environment():
+        with blaming_the_environment():
             return HostedBatch(self.vector(count), self.spec, self._may_mask)
 
 
@@ -59,14 +58,14 @@ class HostedBatch:
         """Seeds every environment differently, and differently for each `entropy`."""
         count = self._envs.num_envs
         seeds = np.random.SeedSequence(entropy).generate_state(count).tolist()
-        with _blaming_the_environment():
+        with blaming_the_environment():
             observation, info = self._envs.reset(seed=seeds)
         never = np.zeros(count, bool)
         return self._timestep(observation, np.zeros(count), never, never, info)
 
     def step(self, actions: jax.Array | np.ndarray) -> Timestep:
         own_actions = np.asarray(actions) + self._spec.first_action
-        with _blaming_the_environment():
+        with blaming_the_environment():
             return self._timestep(*self._envs.step(own_actions))
 
     def close(self) -> None:
@@ -126,21 +125,11 @@ def _frame_space(observations: spaces.Space, actions: Any, settings: Environment
     return spaces.Tuple([observations, spaces.MultiBinary(int(actions.n))])
 
 
-@contextmanager
-def _blaming_the_environment() -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except Exception as error:
-        raise RunError(f"The environment raised {describe(error)}") from error
-
-
-def _layout(space: spaces.Space) -> Any:
+def layout_of(space: spaces.Space) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _layout(part) for key, part in space.items()}
+        return {key: layout_of(part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_layout(part) for part in space)
+        return tuple(layout_of(part) for part in space)
     if isinstance(space, spaces.Discrete):
         return Field((), "int32", int(space.n), int(space.start))
     if isinstance(space, spaces.MultiDiscrete):

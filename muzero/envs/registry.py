@@ -3,6 +3,7 @@
 Gymnasium and pgx are imported only when used: each takes a while, and pgx starts JAX's backend.
 """
 
+import inspect
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -25,14 +26,16 @@ BUILT_IN = ("gymnasium", "atari", "minatar", "pgx")
 FROM_PYTHON = "python:"  # Stands in a run's settings for a factory, which cannot be stored.
 
 
-def make(source: str | Factory, settings: Environment) -> Env:
+def make(source: str | Factory, settings: Environment, *, kwargs_optional: bool = False) -> Env:
+    """With `kwargs_optional`, a factory that has no parameters is called without them."""
     settings = settings.resolved_for(source)
     if isinstance(source, str) and source.startswith(ATARI):
         return _atari(source.removeprefix(ATARI), settings)
     factory = _factory(source, settings) if isinstance(source, str) else source
     if not callable(factory):
         raise UsageError("env must be a name, or a class or function that makes the environment.")
-    factory = partial(factory, **settings.kwargs)
+    if settings.kwargs and (not kwargs_optional or inspect.signature(factory).parameters):
+        factory = partial(factory, **settings.kwargs)
     try:
         env = factory()
         if _is_from("gymnasium", env):
@@ -63,9 +66,10 @@ def is_built_in(name: str) -> bool:
 
 def _gymnasium(factory: Factory, sample: Any, settings: Environment) -> "HostedEnv":
     from muzero.envs.gymnasium_envs import try_out, vectorise
-    from muzero.envs.hosted import HostedEnv
+    from muzero.envs.hosted import HostedEnv, layout_of
 
     with closing(sample):
+        layout_of(sample.observation_space)  # Refuses a space before the trial stumbles on it.
         try_out(sample)
     spaces = sample.observation_space, sample.action_space
     return HostedEnv(partial(vectorise, factory, settings), *spaces, settings, may_mask=True)

@@ -17,12 +17,12 @@ class FromFile:
         if not hasattr(module, name):
             public = [known for known in vars(module) if not known.startswith("_")]
             raise UsageError(f"{path} defines no {name!r}. {suggest(name, public)}")
-        self._factory = getattr(module, name)
-        if not callable(self._factory):
+        self.__wrapped__ = getattr(module, name)  # `inspect.signature` reads this.
+        if not callable(self.__wrapped__):
             raise UsageError(f"{name} must be a class or function that makes the environment.")
 
     def __call__(self, /, **kwargs: Any) -> Any:
-        return self._factory(**kwargs)
+        return self.__wrapped__(**kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FromFile, (self._path, self._name)

@@ -20,7 +20,7 @@ from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import ENVIRONMENT_FAULTS
 from muzero.errors import RunError, UsageError
 from muzero.evaluation.rounds import CompiledRound, HostedRound
-from muzero.settings import MAX_STEPS
+from muzero.settings import ATARI, ATARI_FRAMES, MAX_STEPS
 from muzero.types import Params, Timestep
 
 MOST_AT_ONCE = 128
@@ -73,6 +73,8 @@ class Evaluator:
         self._max_steps = max_steps or min(
             agent.config.evaluation.max_steps, settings.max_steps or MAX_STEPS
         )
+        if name.startswith(ATARI):  # A game that ALE cut off would not be counted as capped.
+            self._max_steps = min(self._max_steps, ATARI_FRAMES // settings.frame_skip)
         at_once = min(settings.count, MOST_AT_ONCE) if settings.workers else MOST_AT_ONCE
         self._rounds = -(-episodes // at_once)
         count = -(-episodes // max(self._rounds, 1))

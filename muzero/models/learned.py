@@ -11,7 +11,7 @@ from muzero.errors import UsageError
 from muzero.networks.heads import scalar_head
 from muzero.networks.modules import Dynamics, Networks, Prediction, Projector
 from muzero.settings import Config
-from muzero.spaces import Spec
+from muzero.spaces import Field, Spec, image_axes
 from muzero.types import Latent, Observation, Params
 
 
@@ -79,11 +79,13 @@ class LearnedModel:
             "value_error": jnp.float32(1),
         }
         if self.config.network.standardise:
-            params["moments"] = jax.tree.map(
-                lambda f: jnp.zeros((2, *f.shape), jnp.float32) if f.varies else None,
-                self.spec.observation,
-            )
+            params["moments"] = jax.tree.map(self._blank_moments, self.spec.observation)
         return params
+
+    def _blank_moments(self, field: Field) -> Array | None:
+        # A glimpse finds an object by the empty cells around it being 0.
+        is_grid = self.config.network.glimpse and image_axes(field.shape) and not field.pixels
+        return jnp.zeros((2, *field.shape), jnp.float32) if field.varies and not is_grid else None
 
     def represent(self, params: Params, observations: Observation) -> Latent:
         state, _ = self.apply_h(params, observations)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.spaces import LARGEST_READING
 from muzero.types import Observation
 
 
@@ -16,8 +17,8 @@ def update(moments: Any, frames: Observation, batches: Array) -> Any:
     def fold(new: Array, old: Array | None) -> Array | None:
         if old is None:
             return None
+        new = new.astype(jnp.float32).clip(-LARGEST_READING, LARGEST_READING)
         # Measured from one of the frames, a constant has a variance of exactly 0.
-        new = new.astype(jnp.float32)
         offsets = new - new[0]
         gap = new[0] + offsets.mean(0) - old[0]
         variance = (1 - share) * (old[1] + share * gap * gap) + share * offsets.var(0)
