@@ -97,7 +97,7 @@ def test_a_grid_that_glimpses_read_is_not_centred(glimpse, centred):
 
 
 def test_many_categories_are_not_an_image():
-    spec = Spec(Field((20,), "int32", 20), 2)
+    spec = Spec(Field((20,), "int32", 20, (0,) * 20), 2)
     images, (vector,) = sort_parts(spec.encode(np.arange(20)[None]), history=1)
     assert not images and vector.tolist() == [np.eye(20).ravel().tolist()]
 
