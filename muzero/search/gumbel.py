@@ -60,8 +60,9 @@ def gumbel_muzero_policy(
 
     local = is_node_local(qtransform)
     most = min(max_num_considered_actions, actions)
-    deep = len(halving.sweeps(most, num_simulations)) > _SHALLOW
-    rule = Rule(selector, (lambda _, logits: argmax(logits)) if local and deep else None)
+    # A lone tree waits for no longer path than its own, so it gains nothing by remembering.
+    remembers = local and batch > 1 and len(halving.sweeps(most, num_simulations)) > _SHALLOW
+    rule = Rule(selector, (lambda _, logits: argmax(logits)) if remembers else None)
     keys = simulation_keys(search_key, num_simulations)
     simulator = Simulator(params, recurrent_fn, rule, keys, batch, max_depth)
     candidates = most if invalid is None else jnp.minimum(most, (invalid == 0).sum(-1))
