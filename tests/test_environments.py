@@ -1,4 +1,3 @@
-
 import chex
 import gymnasium
 import jax
