@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from muzero.agent import Agent
     from muzero.agent_env import make_env
     from muzero.evaluation.episodes import evaluate
+    from muzero.evaluation.matches import match
     from muzero.loading import load
     from muzero.networks.modules import Networks
     from muzero.training.run import resume, train
@@ -23,6 +24,7 @@ __all__ = [
     "evaluate",
     "load",
     "make_env",
+    "match",
     "resume",
     "search",
     "train",
@@ -35,6 +37,7 @@ _HOMES = {
     "evaluate": "evaluation.episodes",
     "load": "loading",
     "make_env": "agent_env",
+    "match": "evaluation.matches",
     "resume": "training.run",
     "train": "training.run",
 }

@@ -9,7 +9,8 @@ from jax import Array
 
 from muzero.config import check
 from muzero.errors import UsageError
-from muzero.models.learned import LearnedModel
+from muzero.models.base import Model
+from muzero.models.rules import RulesModel
 from muzero.planning import plan
 from muzero.types import Decision, Observation, Params
 
@@ -18,10 +19,10 @@ class Agent:
     """`env` is what `muzero.evaluate` plays in: a name or a factory, or None if there is none
     that can be trusted."""
 
-    def __init__(self, model: LearnedModel, params: Params, env: Any = None) -> None:
+    def __init__(self, model: Model, params: Params, env: Any = None) -> None:
         self.model, self.params, self.env = model, params, env
         self.config = model.config
-        self._decide = jax.jit(self.decide, static_argnames=("simulations", "explore"))
+        self.compiled_decide = jax.jit(self.decide, static_argnames=("simulations", "explore"))
 
     def act(
         self,
@@ -34,15 +35,17 @@ class Agent:
     ) -> Decision:
         """Searches from a batch of observations or pgx states, and picks the best moves.
 
-        `legal` is [batch, actions]. With 0 `simulations` the bare policy decides. To `explore` is
-        to sample moves with the search's noise, as in training.
+        An agent that searches the true rules takes only its game's states. `legal` is
+        [batch, actions]. With 0 `simulations` the bare policy decides. To `explore` is to sample
+        moves with the search's noise, as in training.
         """
         if isinstance(key, int):
             raise UsageError(f"key must be a JAX random key, such as jax.random.key({key}).")
-        if hasattr(observations, "legal_action_mask"):
-            legal = observations.legal_action_mask if legal is None else legal
-            observations = observations.observation
-        observations = self.model.spec.conform(observations)
+        if not self.config.knows_rules:
+            if hasattr(observations, "legal_action_mask"):
+                legal = observations.legal_action_mask if legal is None else legal
+                observations = observations.observation
+            observations = self.model.spec.conform(observations)
         if legal is not None:
             legal = legal if isinstance(legal, Array) else np.asarray(legal)
             shape = (len(jax.tree.leaves(observations)[0]), self.model.spec.num_actions)
@@ -51,7 +54,7 @@ class Agent:
             # Arrays on a device go unchecked, as reading them would make the caller wait.
             if isinstance(legal, np.ndarray) and not legal.any(-1).all():
                 raise UsageError("legal must allow at least one action in every row.")
-        return self._decide(
+        return self.compiled_decide(
             self.params, key, observations, legal, self.budget(simulations), explore
         )
 
@@ -73,6 +76,9 @@ class Agent:
         """`act` as a pure function of the parameters."""
         root = self.model.root(params, observations)
         legal = None if legal is None else legal.astype(bool)
+        if isinstance(self.model, RulesModel):
+            allowed = self.model.rules.legal(root.embedding)
+            legal = allowed if legal is None else legal & allowed
         settings = replace(self.config.search, simulations=simulations)
         decision = plan(self.model, settings, params, key, root, legal, explore=explore)
         return decision._replace(action=decision.action + self.model.spec.first_action)

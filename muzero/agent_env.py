@@ -8,6 +8,8 @@ from muzero.config import check
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.errors import UsageError
+from muzero.settings import Config
+from muzero.spaces import Spec
 
 
 def make_env(agent: Agent, env: str | registry.Factory | None = None, *, count: int = 1) -> Any:
@@ -22,14 +24,16 @@ def make_env(agent: Agent, env: str | registry.Factory | None = None, *, count: 
 
 def fitting(agent: Agent, env: str | registry.Factory | None) -> registry.Env:
     """It has no cap on episodes, which is training's affair."""
-    source = env or agent.env
+    return fitting_env(agent.config, agent.model.spec, env or agent.env)
+
+
+def fitting_env(config: Config, spec: Spec, source: str | registry.Factory | None) -> registry.Env:
     if source is None:
         raise UsageError(
-            f"These weights name the environment {agent.config.env!r}, and a weights file may not "
+            f"These weights name the environment {config.env!r}, and a weights file may not "
             "choose code to run. If you trust it, name it yourself with --env."
         )
-    spec = agent.model.spec
-    settings = replace(agent.config.environment, max_steps=0)
+    settings = replace(config.environment, max_steps=0)
     made = registry.make(source, settings, kwargs_optional=True)
     if made.spec != spec:
         raise UsageError(f"The agent needs {spec}, but {source} has {made.spec}.")

@@ -12,6 +12,7 @@ from muzero import config
 from muzero.errors import UsageError, exit_status
 
 CACHE_BYTES = 2**30
+PLAYERS = "a run, a weights file, pretrained:NAME or random"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -45,14 +46,28 @@ def _parser() -> argparse.ArgumentParser:
     resume.add_argument("run", metavar="DIR", help="a run's folder")
     add_settings(resume)
 
+    def add_play_options(added: argparse.ArgumentParser) -> None:
+        added.add_argument("--env", help="where to play (default: where the agent was trained)")
+        added.add_argument("--simulations", type=int, metavar="N", help="0 is the bare policy")
+        added.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+
     evaluate = command("eval", _evaluate)
     evaluate.add_argument("agent", metavar="AGENT", help="a run, a weights file or pretrained:NAME")
-    evaluate.add_argument("--env", help="where to play (default: where it was trained)")
+    add_play_options(evaluate)
     evaluate.add_argument("--episodes", type=int, default=100, metavar="N", help="default: 100")
-    evaluate.add_argument("--simulations", type=int, metavar="N", help="0 is the bare policy")
-    evaluate.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     evaluate.add_argument("--max-steps", type=int, metavar="N", help="the cap on an episode")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+
+    match = command("match", _match)
+    match.add_argument("players", nargs=2, metavar="PLAYER", help=PLAYERS)
+    add_play_options(match)
+    match.add_argument("--games", type=int, default=100, metavar="N", help="default: 100")
+    match.add_argument("--json", action="store_true", help="print one JSON object")
+
+    play = command("play", _play)
+    play.add_argument("player", metavar="PLAYER", help=PLAYERS)
+    add_play_options(play)
+    play.add_argument("--second", action="store_true", help="let the agent move first")
 
     sweep = command("sweep", _sweep)
     sweep.add_argument(
@@ -89,7 +104,7 @@ def _evaluate(options: argparse.Namespace) -> None:
     _cache_compilations()
     with redirect_stdout(sys.stderr):  # An environment may print.
         scores = muzero.evaluate(
-            muzero.load(options.agent),
+            muzero.load(options.agent, env=options.env),
             options.env,
             episodes=options.episodes,
             simulations=options.simulations,
@@ -100,6 +115,37 @@ def _evaluate(options: argparse.Namespace) -> None:
     names = ("mean", "stderr", "returns", "capped", "human_normalised")
     figures = {name: value for name in names if (value := getattr(scores, name)) is not None}
     print(json.dumps(figures) if options.json else scores)
+
+
+def _match(options: argparse.Namespace) -> None:
+    """Play two players against each other, and give the first one's results."""
+    _cache_compilations()
+    with redirect_stdout(sys.stderr):
+        result = muzero.match(
+            options.players[0],
+            options.players[1],
+            options.env,
+            games=options.games,
+            simulations=options.simulations,
+            seed=options.seed,
+            quiet=False,
+        )
+    names = ("wins", "draws", "losses", "elo", "elo_interval", "distinct_games", "capped")
+    print(json.dumps({name: getattr(result, name) for name in names}) if options.json else result)
+
+
+def _play(options: argparse.Namespace) -> None:
+    """Play a game for two against an agent, in the terminal."""
+    from muzero.evaluation.terminal import play
+
+    _cache_compilations()
+    play(
+        options.player,
+        options.env,
+        simulations=options.simulations,
+        second=options.second,
+        seed=options.seed,
+    )
 
 
 def _sweep(options: argparse.Namespace) -> None:

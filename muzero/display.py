@@ -44,13 +44,13 @@ class Display:
             self.say(activity)
 
     def training(
-        self, done: float, step: int, score: float | None, speed: float, seconds_left: float
+        self, done: float, step: int, figures: dict[str, float], speed: float, seconds_left: float
     ) -> None:
-        shown = "-" if score is None else f"{score:.4g}"
+        shown = "".join(f"{name.replace('_', ' ')} {x:.4g}  " for name, x in figures.items())
         left = timedelta(seconds=round(min(seconds_left, 1e9)))
-        self._progress(done, f"step {step:,}  return {shown}  {speed:,.0f} frames/s  {left} left")
+        self._progress(done, f"step {step:,}  {shown}{speed:,.0f} frames/s  {left} left")
 
-    def playing(self, over: int, episodes: int, move: int) -> None:
+    def playing(self, episodes: int, over: int, move: int) -> None:
         self._progress(over / episodes, f"{over:,} of {episodes:,} episodes over, at move {move:,}")
 
     def _progress(self, done: float, line: str) -> None:

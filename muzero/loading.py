@@ -4,15 +4,20 @@ from pathlib import Path
 
 from muzero import config, weights
 from muzero.agent import Agent
-from muzero.envs.registry import is_built_in
+from muzero.agent_env import fitting_env
+from muzero.envs.registry import Factory, is_built_in
 from muzero.errors import UsageError, suggest
 from muzero.folder import RunFolder
+from muzero.models.choice import make_model
 from muzero.networks.modules import Networks
 
 
-def load(source: str | Path, *, networks: Networks | None = None) -> Agent:
-    """Pass `networks` if the agent was trained with your own."""
-    path, env = Path(source).expanduser(), None
+def load(
+    source: str | Path, *, networks: Networks | None = None, env: str | Factory | None = None
+) -> Agent:
+    """Pass `networks` if the agent was trained with your own, and `env` if it searches the rules
+    of your own game and no run folder names that game's file."""
+    path = Path(source).expanduser()
     if str(source).startswith("pretrained:"):
         name, names = str(source).removeprefix("pretrained:"), config.pretrained_names()
         if name not in names:
@@ -22,13 +27,15 @@ def load(source: str | Path, *, networks: Networks | None = None) -> Agent:
         folder = RunFolder(path)
         if not folder.weights.exists():
             raise UsageError(f"{path} holds no {folder.weights.name}: it is not a saved run.")
-        path, env = folder.weights, folder.read_config().env if folder.config.exists() else None
+        path = folder.weights
+        env = env or (folder.read_config().env if folder.config.exists() else None)
     elif not path.exists():
         raise UsageError(
             f"{source} does not exist. Name a run folder, a weights file or pretrained:NAME."
         )
-    model, params = weights.read(path, networks)
+    settings, spec, tensors = weights.read(path)
     # A weights file may come from anyone, so it cannot choose code to import.
-    return Agent(
-        model, params, env or (model.config.env if is_built_in(model.config.env) else None)
-    )
+    env = env or (settings.env if is_built_in(settings.env) else None)
+    rules = fitting_env(settings, spec, env).rules if settings.knows_rules else None
+    model = make_model(settings, spec, rules, networks)
+    return Agent(model, weights.as_params(model, tensors, path), env)

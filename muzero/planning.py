@@ -8,7 +8,7 @@ import mctx
 from jax import Array
 
 from muzero import search
-from muzero.models.learned import LearnedModel
+from muzero.models.base import Model
 from muzero.settings import Search
 from muzero.types import Decision, Params
 
@@ -17,7 +17,7 @@ LEAST_VALUE_ERROR = 0.02
 
 
 def plan(
-    model: LearnedModel,
+    model: Model,
     settings: Search,
     params: Params,
     key: Array,

@@ -85,7 +85,14 @@ class Network:
         1, "Hidden layers or residual blocks in each of g and f.", low=1, high=64, fixed=True
     )
     channels: tuple[int, ...] = setting(
-        (16,), "Images: the channels of each 3×3 convolution in h.", low=1, high=2**12, fixed=True
+        (16,), "Images: the channels of each 3×3 convolution in h. Boards: the features of a cell.", low=1, high=2**12, fixed=True
+    )
+    line: int = setting(
+        4,
+        "Boards: the length of the straight lines of cells that f and g read.",
+        low=1,
+        high=31,
+        fixed=True,
     )
     glimpse: int = setting(
         0,
@@ -93,6 +100,9 @@ class Network:
         "windows up to this wide, and learns which objects to centre them on; 0 is off.",
         high=31,
         fixed=True,
+    )
+    glimpse_objects: int = setting(
+        1, "How many different objects such windows follow.", low=1, high=16, fixed=True
     )
     standardise: bool = setting(
         True,
@@ -110,7 +120,7 @@ class Network:
     )
     reward_bins: int = setting(1, "The same for the reward head.", low=1, high=2**14, fixed=True)
     support: float = setting(
-        20.0, "The outermost bin, in squashed reward units.", low=1, high=1e4, fixed=True
+        20.0, "The outermost bin, in squashed reward units.", low=0.1, high=1e4, fixed=True
     )
     scale_rewards: bool = setting(
         True,
@@ -149,6 +159,12 @@ class Search:
         1.0, "Multiplies the root's logits in training; below 1 keeps the policy varied.", high=1
     )
     random_actions: float = setting(0.01, "Share of random moves in training.", high=1)
+    random_opening: int = setting(
+        0,
+        "Two players: in training, the chance of a random move falls from 1 to `random_actions` "
+        "over this many moves.",
+        high=10**4,
+    )
     pb_c_init: float = setting(1.25, "PUCT: c₁, the weight of the prior.")
     pb_c_base: float = setting(19652.0, "PUCT: c₂, the visits at which that weight grows.", low=1)
     dirichlet_fraction: float = setting(0.25, "PUCT: share of noise in the root's prior.", high=1)
@@ -177,6 +193,11 @@ class Targets:
         5, "n: most rewards summed before a bootstrap.", low=1, high=1000, fixed=True
     )
     td_lambda: float = setting(0.9, "λ: mixes the 1- to n-step returns; 1 is n-step alone.", high=1)
+    follow_policy: bool = setting(
+        False,
+        "A return follows a move only as far as the search favoured it, so that exploration does "
+        "not bias values.",
+    )
     bootstrap: str = setting(
         "network",
         "Bootstrap from the target network, or from the stored search value as in the paper.",
@@ -210,6 +231,7 @@ class Loss:
     gradient_scale: float = setting(0.5, "Scales the latent's gradient at each step of g.", high=1)
     shift: int = setting(0, "Augmentation: moves images by up to this many pixels.", high=64)
     intensity: float = setting(0.0, "Augmentation: the spread of a factor on pixels.", high=0.5)
+    symmetries: bool = setting(True, "Augmentation: turns and mirrors a board that allows it.")
     policy: float = setting(1.0, "Weight of the policy loss.")
     value: float = setting(1.0, "Weight of the value loss.")
     reward: float = setting(4.0, "Weight of the reward loss.")
@@ -242,8 +264,25 @@ class Optimizer:
 class Evaluation:
     episodes: int = setting(100, "Episodes per evaluation; 0 skips evaluation.", high=10**7)
     every: int = setting(0, "Steps between evaluations; 0 is only at the end.", high=MAX_STEPS)
+    rivals: int = setting(
+        2,
+        "Two players: Elo is measured against the agents of this many earlier evaluations.",
+        high=100,
+        fixed=True,
+    )
     max_steps: int = setting(
         27_000, "An episode is cut off here and counted as capped.", low=1, high=MAX_STEPS
+    )
+
+
+@dataclass(frozen=True)
+class Gate:
+    every: int = setting(
+        20_000, "AlphaGo Zero: steps between challenges to the champion.", low=1, high=MAX_STEPS
+    )
+    games: int = setting(100, "Games in a challenge.", low=1, high=10**6)
+    threshold: float = setting(
+        0.55, "The share of points that wins it. A draw counts half.", high=1
     )
 
 
@@ -260,7 +299,12 @@ class Config:
         "`gymnasium:ID`, `atari:GAME`, `minatar:GAME`, `pgx:GAME` or `file.py:NAME`.",
         fixed=True,
     )
-    algorithm: str = setting("muzero", "What to train.", choices=("muzero",), fixed=True)
+    algorithm: str = setting(
+        "muzero",
+        "MuZero learns a model. The other two search the true rules of a game for two.",
+        choices=("muzero", "alphazero", "alphago_zero"),
+        fixed=True,
+    )
     seed: int = setting(
         0, "The same seed on the same CPU gives the same run.", high=2**31 - 1, fixed=True
     )
@@ -277,12 +321,22 @@ class Config:
     loss: Loss = Loss()
     optimizer: Optimizer = Optimizer()
     evaluation: Evaluation = Evaluation()
+    gate: Gate = Gate()
     output: Output = Output()
+
+    @property
+    def knows_rules(self) -> bool:
+        return self.algorithm != "muzero"
+
+    @property
+    def unroll(self) -> int:
+        """K. True rules leave no g to train."""
+        return 0 if self.knows_rules else self.loss.unroll
 
     @property
     def window(self) -> int:
         """Rows in one draw from replay: the starts, the last one's unroll, and its return."""
-        return self.loss.starts + self.loss.unroll + self.targets.steps
+        return self.loss.starts + self.unroll + self.targets.steps
 
     def is_spent(self, step: int, seconds: float) -> bool:
         """Whether either budget has run out."""

@@ -51,6 +51,14 @@ class Spec:
     num_actions: int
     first_action: int = 0  # What the environment calls action 0.
     history: int = 1  # Above 1, an observation is that many frames, on an axis after the batch.
+    players: int = 1
+
+    @property
+    def is_board(self) -> bool:
+        """Whether this is a game for two, seen as [rows, columns, planes] of flags."""
+        field = self.observation
+        flags = isinstance(field, Field) and field.dtype == "bool" and len(field.shape) == 3
+        return flags and self.players == 2
 
     def blank(self, batch: int) -> Observation:
         return jax.tree.map(lambda f: np.zeros((batch, *f.shape), f.dtype), self._stacked)
@@ -68,6 +76,8 @@ class Spec:
 
         `moments` has that structure too, with a mean and a variance for each field that `varies`.
         """
+        if self.is_board:
+            return jnp.asarray(self.conform(observations), jnp.float32)
         if moments is None:
             moments = jax.tree.map(lambda _: None, self.observation)
         return jax.tree.map(_encode, self.observation, self.conform(observations), moments)

@@ -46,3 +46,4 @@ class Row(NamedTuple):
     value: Array
     reward: Array
     discount: Array
+    state: Any = None  # The game's own, if Reanalyse needs it to search the true rules.

@@ -14,8 +14,8 @@ import safetensors.numpy
 from muzero.config import build
 from muzero.errors import UsageError
 from muzero.files import write_whole
-from muzero.models.learned import LearnedModel
-from muzero.networks.modules import Networks
+from muzero.models.base import Model
+from muzero.settings import Config
 from muzero.spaces import Spec
 from muzero.types import Params
 
@@ -50,14 +50,14 @@ def first_misfit(like: Any, stored: dict[str, Any]) -> str | None:
     return None
 
 
-def save(path: Path, model: LearnedModel, params: Params) -> None:
+def save(path: Path, model: Model, params: Params) -> None:
     tensors = {name: np.array(leaf, order="C") for name, leaf in named_leaves(params).items()}
     described = json.dumps({"config": asdict(model.config), "spec": model.spec.to_json()})
     metadata = {"format": str(FORMAT), "agent": described, "crc32": _checksum(described, tensors)}
     write_whole(path, safetensors.numpy.save(tensors, metadata))
 
 
-def read(path: Path, networks: Networks | None) -> tuple[LearnedModel, Params]:
+def read(path: Path) -> tuple[Config, Spec, dict[str, np.ndarray]]:
     """Nothing that the file names is imported or run."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -79,11 +79,14 @@ def read(path: Path, networks: Networks | None) -> tuple[LearnedModel, Params]:
         raise UsageError(
             f"{path} is damaged or is not a muzero weights file: {error}. Get a fresh copy."
         ) from None
-    model = LearnedModel(config, spec, networks)
+    return config, spec, tensors
+
+
+def as_params(model: Model, tensors: dict[str, np.ndarray], path: Path) -> Params:
     like = jax.eval_shape(model.init, jax.ShapeDtypeStruct((2,), np.uint32))
     if misfit := first_misfit(like, tensors):
         raise UsageError(f"{path} does not fit the networks: {misfit}.")
-    return model, rebuild(like, tensors)
+    return rebuild(like, tensors)
 
 
 def _checksum(described: str, tensors: dict[str, np.ndarray]) -> str:

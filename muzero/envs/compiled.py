@@ -1,33 +1,18 @@
 """Environments written in JAX, which are compiled into the training step."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from muzero.envs.history import push
+from muzero.envs.rules import ABSTRACT_KEY, NativeEnv, Rules, move, plain
 from muzero.errors import UsageError
 from muzero.settings import Environment
 from muzero.spaces import Field, Spec
-from muzero.types import Observation, Timestep
-
-
-@runtime_checkable
-class NativeEnv(Protocol):
-    """One environment as pure functions. `legal(state) -> bool[num_actions]` is optional."""
-
-    num_actions: int
-
-    def reset(self, key: Array) -> Any:
-        """The first state: any pytree of arrays."""
-
-    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array]:
-        """The next state, the reward, terminated, truncated."""
-
-    def observe(self, state: Any) -> Observation: ...
+from muzero.types import Timestep
 
 
 class Episode(NamedTuple):
@@ -41,9 +26,14 @@ class CompiledEnv:
     """Runs a batch of a native environment, with resets and an optional cap on episodes."""
 
     def __init__(self, env: NativeEnv, settings: Environment) -> None:
-        self._env, self._settings = env, settings
-        key = jax.ShapeDtypeStruct((2,), jnp.uint32)
-        _, first = jax.eval_shape(lambda key: self.reset(key, settings.count), key)
+        self._env, self._settings, self.rules = env, settings, Rules(env)
+        players = 2 if hasattr(env, "player") else 1
+        if players == 2 and (settings.history > 1 or settings.last_action or settings.clip_rewards):
+            raise UsageError(
+                "environment.history, last_action and clip_rewards are not for games for two. "
+                "Leave them out."
+            )
+        _, first = jax.eval_shape(lambda key: self.reset(key, settings.count), ABSTRACT_KEY)
         if first.legal is not None and first.legal.shape[1:] != (env.num_actions,):
             raise UsageError(
                 f"The environment has {env.num_actions} actions, but its mask of legal actions "
@@ -51,7 +41,7 @@ class CompiledEnv:
             )
         axes = 2 if settings.history > 1 else 1
         layout = jax.tree.map(lambda x: Field(x.shape[axes:], x.dtype.name), first.observation)
-        self.spec = Spec(layout, int(env.num_actions), history=settings.history)
+        self.spec = Spec(layout, int(env.num_actions), history=settings.history, players=players)
 
     @partial(jax.jit, static_argnums=(0, 2))
     def reset(self, key: Array, count: int) -> tuple[Episode, Timestep]:
@@ -76,41 +66,32 @@ class CompiledEnv:
         return after._replace(frames=frames), timestep._replace(observation=frames)
 
     def _reset(self, key: Array) -> tuple[Episode, Timestep]:
-        return self._arrive(self._env.reset(key), -1, 0, reward=0, terminated=False, over=False)
+        return self._arrive(self._env.reset(key), -1, 0, reward=0, discount=1, over=False)
 
     def _step(self, episode: Episode, action: Array, key: Array) -> tuple[Episode, Timestep]:
         # One key serves both branches, as only one of them is kept.
-        state, reward, terminated, truncated = self._env.step(episode.state, action, key)
+        state, reward, discount, truncated = move(self._env, episode.state, action, key)
         steps = episode.steps + 1
-        over = jnp.logical_or(terminated, truncated)
+        over = jnp.logical_or(discount == 0, truncated)
         if self._settings.max_steps:
             over |= steps >= self._settings.max_steps
-        moved = self._arrive(state, action, steps, reward, terminated, over)
+        moved = self._arrive(state, action, steps, reward, discount, over)
         return jax.tree.map(lambda a, b: jnp.where(episode.over, a, b), self._reset(key), moved)
 
     def _arrive(
-        self, state: Any, action: Any, steps: Any, reward: Any, terminated: Any, over: Any
+        self, state: Any, action: Any, steps: Any, reward: Any, discount: Any, over: Any
     ) -> tuple[Episode, Timestep]:
         legal = None
         if hasattr(self._env, "legal"):
             legal = jnp.logical_or(jnp.asarray(self._env.legal(state)), over)
-        frame = _plain(self._env.observe(state))
+        frame = plain(self._env.observe(state))
         if self._settings.last_action:
             frame = (frame, action == jnp.arange(self._env.num_actions))
         timestep = Timestep(
             observation=frame,
             legal=legal,
-            reward=jnp.float32(reward).reshape(()),
-            discount=jnp.float32(jnp.logical_not(terminated)),
+            reward=jnp.float32(reward),
+            discount=jnp.float32(discount),
             final=jnp.bool_(over),
         )
         return Episode(state, jnp.int32(steps), timestep.final), timestep
-
-
-def _plain(observation: Observation) -> Observation:
-    """Named tuples and lists become tuples, and numbers arrays."""
-    if isinstance(observation, Mapping):
-        return {key: _plain(part) for key, part in observation.items()}
-    if isinstance(observation, tuple | list):
-        return tuple(map(_plain, observation))
-    return jnp.asarray(observation)

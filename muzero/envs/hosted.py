@@ -19,6 +19,8 @@ from muzero.types import Timestep
 class HostedEnv:
     """Opens batches of one kind of environment. Only those that `may_mask` get `legal`."""
 
+    rules = None  # They cannot be copied into a tree.
+
     def __init__(
         self,
         vectorise: Callable[[int], VectorEnv],

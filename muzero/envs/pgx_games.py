@@ -3,15 +3,27 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import pgx
 from jax import Array
 
+from muzero.envs import boards
+from muzero.envs.chance import require_no_chance
+from muzero.envs.rules import ABSTRACT_KEY
 from muzero.errors import UsageError, suggest
 
 MINATAR = "minatar-"
+UNFIT = {
+    "backgammon": "dice",
+    "bridge_bidding": "four players and hidden cards",
+    "kuhn_poker": "hidden cards",
+    "leduc_holdem": "hidden cards",
+    "sparrow_mahjong": "three players and hidden tiles",
+}
 
 
 def make_game(name: str) -> pgx.Env:
+    _refuse_if_unfit(name)  # Making bridge would look for a data set first.
     if name not in pgx.available_envs():
         raise UsageError(f"pgx has no game {name!r}. {suggest(name, pgx.available_envs())}")
     return pgx.make(name)
@@ -27,13 +39,9 @@ def make_minatar(name: str, sticky_actions: float) -> pgx.Env:
 
 class PgxEnv:
     def __init__(self, game: pgx.Env) -> None:
-        if game.num_players != 1:
-            raise UsageError(
-                f"{game.id} has {game.num_players} players. Choose a game for one player."
-            )
         self._game = game
         # `game.num_actions` would run the game, op by op.
-        first = jax.eval_shape(game.init, jax.ShapeDtypeStruct((2,), "uint32"))
+        first = jax.eval_shape(game.init, ABSTRACT_KEY)
         self.num_actions = len(first.legal_action_mask)
         if not str(game.id).startswith(MINATAR):  # Search is faster without a mask.
             self.legal = lambda state: state.legal_action_mask
@@ -49,3 +57,53 @@ class PgxEnv:
 
     def observe(self, state: pgx.State) -> Array:
         return state.observation
+
+
+class PgxGame(PgxEnv):
+    """A game for two. What one player wins, the other loses."""
+
+    def __init__(self, game: pgx.Env) -> None:
+        super().__init__(game)
+        # pgx's own games never read the observation that their states carry. Others' may.
+        self.is_built_in = type(game).__module__.startswith("pgx.")
+        extras = boards.extras(game) if self.is_built_in else game
+        for name in ("symmetries", "render", "move_name"):
+            if method := getattr(extras, name, None):
+                setattr(self, name, method)
+
+    def step(
+        self, state: pgx.State, action: Array, key: Array
+    ) -> tuple[pgx.State, Array, Array, Array]:
+        after, _, terminated, truncated = super().step(state, action, key)
+        return after, after.rewards[state.current_player], terminated, truncated
+
+    def observe(self, state: pgx.State) -> Array:
+        return self._game.observe(state)
+
+    def player(self, state: pgx.State) -> Array:
+        return state.current_player
+
+    def compact(self, state: Any) -> pgx.State:
+        if not self.is_built_in:
+            return state
+        return state.replace(observation=jnp.zeros(0, state.observation.dtype))
+
+
+def adapt(game: pgx.Env) -> PgxEnv:
+    _refuse_if_unfit(str(game.id))
+    if game.num_players > 2:
+        raise UsageError(f"{game.id} has {game.num_players} players. muzero plays with one or two.")
+    if game.num_players == 1:
+        return PgxEnv(game)
+    adapted = PgxGame(game)
+    if not adapted.is_built_in:
+        require_no_chance(adapted)
+    return adapted
+
+
+def _refuse_if_unfit(name: str) -> None:
+    if name in UNFIT:
+        raise UsageError(
+            f"{name} has {UNFIT[name]}. Choose a game for one player, or one for two with no "
+            "chance and nothing hidden, such as pgx:connect_four."
+        )

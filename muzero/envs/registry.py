@@ -11,7 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from muzero.envs.compiled import CompiledEnv, NativeEnv
+from muzero.envs.chance import require_no_chance
+from muzero.envs.compiled import CompiledEnv
+from muzero.envs.rules import NativeEnv
 from muzero.envs.user_files import FromFile
 from muzero.errors import UsageError, describe
 from muzero.settings import ATARI, Environment
@@ -41,11 +43,13 @@ def make(source: str | Factory, settings: Environment, *, kwargs_optional: bool 
         if _is_from("gymnasium", env):
             return _gymnasium(factory, env, settings)
         if isinstance(env, NativeEnv):
+            if hasattr(env, "player"):
+                require_no_chance(env)
             return CompiledEnv(env, settings)
         if _is_from("pgx", env):
-            from muzero.envs.pgx_games import PgxEnv
+            from muzero.envs.pgx_games import adapt
 
-            return CompiledEnv(PgxEnv(env), settings)
+            return CompiledEnv(adapt(env), settings)
     except UsageError:
         raise
     except Exception as error:

@@ -6,6 +6,7 @@ Each environment plays exactly one episode. Taking the first few to finish would
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from jax import Array
@@ -19,7 +20,10 @@ from muzero.envs.atari_scores import human_normalised
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import ENVIRONMENT_FAULTS
 from muzero.errors import RunError, UsageError
+from muzero.evaluation.matches import contest
+from muzero.evaluation.players import AgentPlayer
 from muzero.evaluation.rounds import CompiledRound, HostedRound
+from muzero.evaluation.table import RandomPlayer, Table
 from muzero.settings import ATARI, ATARI_FRAMES, MAX_STEPS
 from muzero.types import Params, Timestep
 
@@ -115,7 +119,7 @@ class Evaluator:
                     if not games.go_on(self._max_steps):
                         break
                     over = len(returns) + int(np.sum(~np.asarray(games.playing)))
-                    display.playing(min(over, self._episodes), self._episodes, int(games.steps))
+                    display.playing(self._episodes, min(over, self._episodes), int(games.steps))
             returns += np.asarray(games.score).tolist()
             capped += np.asarray(games.cut_off & (games.steps == self._max_steps)).tolist()
         return Scores(returns[: self._episodes], sum(capped[: self._episodes]), self._name)
@@ -131,15 +135,24 @@ def evaluate(
     max_steps: int | None = None,
     quiet: bool = True,
 ) -> Scores:
-    """Plays the agent's best moves in `env`, by default the environment that it was trained in."""
+    """Plays the agent's best moves in `env`, by default the environment that it was trained in.
+
+    In a game for two it plays against random moves, from each seat in turn.
+    """
     if episodes < 1:
         raise UsageError(f"episodes must be at least 1, not {episodes}.")
     episodes, seed = check("evaluation.episodes", episodes, "episodes"), check("seed", seed)
     if max_steps is not None:
         max_steps = check("evaluation.max_steps", max_steps, "max_steps")
     name, made = str(env or agent.env), fitting(agent, env)
-    evaluator = Evaluator(agent, made, name, episodes, simulations, max_steps)
     with closing(Display(quiet)) as display:
+        if isinstance(made, CompiledEnv) and made.spec.players == 2:
+            table = Table(made, max_steps or agent.config.evaluation.max_steps)
+            players = AgentPlayer(agent, simulations), RandomPlayer(made)
+            progress = partial(display.playing, episodes)
+            games = contest(table, players, episodes, (seed,), progress)
+            return Scores(games.returns, games.capped, name)
+        evaluator = Evaluator(agent, made, name, episodes, simulations, max_steps)
         scores = evaluator.play(agent.params, (seed, 0), display)
     assert scores
     return scores

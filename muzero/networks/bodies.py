@@ -66,7 +66,8 @@ class Encoder(nn.Module):
             stride = 4 if side >= 4 * LARGEST_MAP else 2
             images = nn.relu(Convolution(self.settings.channels[0], size=4, stride=stride)(images))
         if self.settings.glimpse:
-            return Glimpses(self.settings.glimpse, self.settings.latent)(images)
+            settings = self.settings
+            return Glimpses(settings.glimpse, settings.latent, settings.glimpse_objects)(images)
         for channels in self.settings.channels:
             images = nn.relu(Convolution(channels, size=min(3, *images.shape[1:3]))(images))
         return images

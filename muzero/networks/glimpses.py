@@ -19,27 +19,38 @@ class Glimpses(nn.Module):
 
     Each window learns which plane to centre on. The task's gradient alone often picks a plane that
     is empty or crowded, so a sown loss draws the first window to those that hold one object.
+    With more `objects`, each has a wide window, drawn to one that no earlier window follows.
     """
 
     size: int
     width: int
+    objects: int = 1
 
     @nn.compact
     def __call__(self, images: Array) -> Array:
-        logits = self.param("interest", nn.initializers.zeros, (2, images.shape[-1]))
-        first, second = jax.nn.softmax(INTEREST_GAIN * logits)
+        logits = self.param("interest", nn.initializers.zeros, (self.objects + 1, images.shape[-1]))
+        *drawn, free = jax.nn.softmax(INTEREST_GAIN * logits)
         by_row, by_column = profiles(jnp.abs(images))
         total = by_row.sum(1, keepdims=True) + 1e-6
         # Layers below would learn to sharpen a window by falling silent.
         ys, xs = jax.lax.stop_gradient((by_row / total, by_column / total))
-        self.sow("losses", "blur", -jnp.log((ys.max(1) * xs.max(1)) @ first + 1e-3))
-        views = [
-            (window(images, ys @ first, xs @ first, self.size), self.width),
-            (window(images, ys @ second, xs @ second, max(self.size - 2, 1)), self.width // 2),
+        appeal, views = ys.max(1) * xs.max(1), []
+        for planes in drawn:
+            self.sow("losses", "blur", -jnp.log(appeal @ planes + 1e-3))
+            y, x = ys @ planes, xs @ planes
+            views.append((window(images, y, x, self.size), self.width))
+            appeal *= jax.lax.stop_gradient(1 - _overlap(ys, y) * _overlap(xs, x))
+        views += [
+            (window(images, ys @ free, xs @ free, max(self.size - 2, 1)), self.width // 2),
             (PROFILE_SCALE * jnp.concatenate([by_row, by_column], 1), self.width),
         ]
         features = [nn.Dense(width)(view.reshape(len(view), -1)) for view, width in views]
         return nn.relu(jnp.concatenate(features, -1))
+
+
+def _overlap(each_plane: Array, chances: Array) -> Array:
+    """[B, planes]: from 0 to 1, how much each plane's places are those of a window."""
+    return jnp.sqrt(each_plane * chances[..., None]).sum(1)
 
 
 def profiles(images: Array) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.networks.boards import BoardDynamics, BoardFeatures, Planes
 from muzero.networks.bodies import MLP, Encoder, Residual
 from muzero.networks.maps import MapDynamics, MapEncoder, MapFeatures
 from muzero.settings import Network
@@ -27,6 +28,8 @@ class Networks(NamedTuple):
     def completed(self, settings: Network, spec: Spec) -> tuple[nn.Module, nn.Module, nn.Module]:
         if settings.kind == "residual":
             return MapEncoder(settings, spec.history), MapDynamics(settings), MapFeatures(settings)
+        if spec.is_board and settings.kind == "auto":
+            return Planes(), BoardDynamics(settings), BoardFeatures(settings)
         return (
             self.representation or Encoder(settings, spec.history),
             self.dynamics or Residual(settings),

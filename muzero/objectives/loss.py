@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from muzero.models.base import Model
 from muzero.models.learned import LearnedModel
 from muzero.objectives.targets import Unrolls
 from muzero.types import Params
@@ -22,48 +23,60 @@ class Report(NamedTuple):
 
 
 def unrolled_loss(
-    model: LearnedModel, params: Params, target: Params, batch: Unrolls, weights: Array
+    model: Model, params: Params, target: Params, batch: Unrolls, weights: Array
 ) -> tuple[Array, Report]:
-    """`weights` [B] are the importance weights, and `target` the target network's parameters."""
-    settings = model.config.loss
+    """`weights` [B] are the importance weights, and `target` the target network's parameters.
 
-    def imagine(carry: tuple[Array, Any], action: Array) -> tuple[Any, Any]:
-        state, reward, discount, memory = model.apply_g(params, carry[0], action, carry[1])
-        onward = optax.scale_gradient(state, settings.gradient_scale)
-        return (onward, memory), (state, reward, discount)
-
+    At K = 0, where true rules stand in for g, this is AlphaZero's loss.
+    """
+    settings, unroll = model.config.loss, model.config.unroll
     first, own_loss = model.apply_h(params, batch.observation)
-    start = (first, model.blank_memory(len(first)))
-    _, (imagined, reward, discount) = jax.lax.scan(imagine, start, batch.action, unroll=True)
-    policy, value = _each_step(model.apply_f, params, jnp.concatenate([first[None], imagined]))
-
+    states, reward_error = first[None], jnp.zeros_like(batch.reward)
     known = batch.playing | batch.absorbed
+    terms = {}
+
+    if isinstance(model, LearnedModel):
+        imagined, reward, discount = _imagine(model, params, first, batch.action)
+        states = jnp.concatenate([states, imagined])
+        terms["reward"] = (model.reward_head.loss(reward, batch.reward), known[:-1])
+        reward_error = jnp.abs(model.reward_head.predict(reward) - batch.reward)
+        if model.config.network.predict_discount:
+            classes = jax.nn.one_hot((batch.discount + 1).astype(int), 3)
+            terms["discount"] = (optax.softmax_cross_entropy(discount, classes), known[:-1])
+        if settings.consistency:
+            terms["consistency"] = (
+                _inconsistency(model, params, target, imagined, batch.latent),
+                # A board's last position shows the line that won, which the reward is read from.
+                batch.playing[:-1] & (model.spec.is_board | ~batch.absorbed[1:]),
+            )
+
+    policy, value = _each_step(model.apply_f, params, states)
     terms = {
         "policy": (optax.softmax_cross_entropy(policy, batch.policy), batch.playing),
         "value": (model.value_head.loss(value, batch.value), known),
-        "reward": (model.reward_head.loss(reward, batch.reward), known[:-1]),
-    }
-    if model.config.network.predict_discount:
-        classes = jax.nn.one_hot((batch.discount + 1).astype(int), 3)
-        terms["discount"] = (optax.softmax_cross_entropy(discount, classes), known[:-1])
-    if settings.consistency:
-        terms["consistency"] = (
-            _inconsistency(model, params, target, imagined, batch.latent),
-            batch.playing[:-1] & ~batch.absorbed[1:],
-        )
+    } | terms
 
     # As in the paper, the K imagined steps together weigh as much as the real one.
-    depth_weights = np.array([1] + [1 / settings.unroll] * settings.unroll, np.float32)[:, None]
+    depth_weights = np.array([1] + [1 / unroll for _ in range(unroll)], np.float32)[:, None]
     losses = {
         name: jnp.sum(jnp.where(mask, loss, 0) * depth_weights[-len(loss) :] * weights) / len(first)
         for name, (loss, mask) in terms.items()
     }
     total = jnp.array([getattr(settings, name) * loss for name, loss in losses.items()]).sum()
-    return total + own_loss, Report(
-        losses,
-        value_error=batch.playing * jnp.abs(model.value_head.predict(value) - batch.value),
-        reward_error=batch.playing[:-1] * jnp.abs(model.reward_head.predict(reward) - batch.reward),
-    )
+    value_error = jnp.abs(model.value_head.predict(value) - batch.value)
+    report = Report(losses, batch.playing * value_error, batch.playing[:-1] * reward_error)
+    return total + own_loss, report
+
+
+def _imagine(model: LearnedModel, params: Params, first: Array, actions: Array) -> Any:
+    """g's latents, rewards and discounts along the actions, each [K, B, ...]."""
+
+    def step(carry: tuple[Array, Any], action: Array) -> tuple[Any, Any]:
+        state, reward, discount, memory = model.apply_g(params, carry[0], action, carry[1])
+        onward = optax.scale_gradient(state, model.config.loss.gradient_scale)
+        return (onward, memory), (state, reward, discount)
+
+    return jax.lax.scan(step, (first, model.blank_memory(len(first))), actions, unroll=True)[1]
 
 
 def _inconsistency(

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.models.learned import LearnedModel, PrefixLatent
+from muzero.models.base import Model
 from muzero.objectives.augmentation import augment
 from muzero.objectives.returns import corrected_horizon, lambda_returns
+from muzero.objectives.symmetries import Symmetries
 from muzero.planning import plan
 from muzero.types import Observation, Params, Row
 
@@ -29,29 +30,42 @@ class Unrolls(NamedTuple):
     absorbed: Array  # [K + 1, B]: it has terminated. If neither, it was cut off.
 
 
-def build(model: LearnedModel, target: Params, key: Array, rows: Row, age: Array) -> Unrolls:
+def build(
+    model: Model,
+    target: Params,
+    key: Array,
+    rows: Row,
+    age: Array,
+    symmetries: Symmetries | None = None,
+) -> Unrolls:
     """`rows` is [windows, config.window, ...], and `target` the target network's parameters."""
     config, settings = model.config, model.config.targets
     search_key, action_key = jax.random.split(key)
     if config.loss.shift or config.loss.intensity:
         varied = augment(model.spec, config.loss, jax.random.fold_in(key, 2), rows.observation)
         rows = rows._replace(observation=varied)
-    root = model.root(target, _merge(rows.observation))
-    state = root.embedding.state if isinstance(root.embedding, PrefixLatent) else root.embedding
+    state, _ = model.apply_h(target, _merge(rows.observation))
     if settings.bootstrap == "network":
-        rows = rows._replace(value=root.value.reshape(rows.value.shape))
+        rows = rows._replace(value=model.guess(target, state).value.reshape(rows.value.shape))
     if settings.reanalyse:
-        rows = _reanalyse(model, target, search_key, rows, root)
+        rows = _reanalyse(model, target, search_key, rows)
+    if symmetries:
+        rows = symmetries.apply(jax.random.fold_in(key, 3), rows)
+        state, _ = model.apply_h(target, _merge(rows.observation))
 
-    horizon = None
+    horizon = trust = None
+    if settings.follow_policy:
+        taken = jnp.take_along_axis(rows.policy, rows.action[..., None], -1)[..., 0]
+        trust = taken / rows.policy.max(-1)
     if settings.correction_age:
         horizon = corrected_horizon(age, settings.steps, settings.correction_age)
     to_returns = partial(lambda_returns, td_lambda=settings.td_lambda, steps=settings.steps)
+    discounts = config.discount * rows.discount
     returns = jax.vmap(to_returns)(
-        rows.reward, config.discount * rows.discount, rows.final, rows.value, horizon=horizon
+        rows.reward, discounts, rows.final, rows.value, horizon=horizon, trust=trust
     )
 
-    along = partial(_along_unrolls, starts=config.loss.starts, unroll=config.loss.unroll)
+    along = partial(_along_unrolls, starts=config.loss.starts, unroll=config.unroll)
     discount, cut = along(rows.discount), _so_far(along(rows.final))
     terminates = ~cut & (discount == 0)
     absorbed = jnp.pad(_so_far(terminates)[:-1], ((1, 0), (0, 0)))
@@ -74,10 +88,12 @@ def build(model: LearnedModel, target: Params, key: Array, rows: Row, age: Array
     )
 
 
-def _reanalyse(model: LearnedModel, target: Params, key: Array, rows: Row, root: Any) -> Row:
+def _reanalyse(model: Model, target: Params, key: Array, rows: Row) -> Row:
     """Replaces the policies and values of the first windows with those of a fresh search."""
     windows, length = rows.value.shape
     count = max(1, round(model.config.targets.reanalyse * windows))
+    # For a learned model, XLA shares this pass of h with the one in `build`.
+    root = model.root(target, model.position(*_merge((rows.observation, rows.state))))
     root, legal = jax.tree.map(lambda x: x[: count * length], (root, _merge(rows.legal)))
     fresh = plan(model, model.config.search, target, key, root, legal, explore=True)
     return rows._replace(

@@ -40,6 +40,21 @@ def argmax(scores: Array, tie_order: Array | None = None, axis: int = -1) -> Arr
     return lax.rem(jnp.where(beaten, jnp.iinfo(jnp.int32).max, rank).min(axis), jnp.int32(size))
 
 
+def ranked(scores: Array, count: int) -> Array:
+    """[batch, count]: the indices of the best scores, best first, as `lax.top_k` gives them.
+
+    That is a library call, which keeps XLA from making one kernel of a small loop. So a few
+    scores are compared in pairs.
+    """
+    size = scores.shape[-1]
+    if size > 16:
+        return lax.top_k(scores, count)[1]
+    ours, theirs, index = scores.T, scores.T[:, None], jnp.arange(size, dtype=jnp.int32)
+    ahead = (theirs > ours) | ((theirs == ours) & (index[:, None] < index)[..., None])
+    places = ahead.sum(0, dtype=jnp.int32)
+    return jnp.where(places[:, None] == index[:count, None], index[:, None, None], 0).max(0).T
+
+
 def mask_logits(logits: Array, invalid: Array | None) -> Array:
     """Logits that give invalid actions no probability, and stay finite if all are invalid."""
     if invalid is None:

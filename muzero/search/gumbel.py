@@ -10,7 +10,7 @@ import mctx
 from jax import Array, lax
 
 from muzero.search import halving
-from muzero.search.arrays import argmax, mask_logits, simulation_keys, take
+from muzero.search.arrays import argmax, mask_logits, ranked, simulation_keys, take
 from muzero.search.loop import Forest, Rule, Select, Simulator, forest_of
 from muzero.search.nodes import Nodes, edge_visits, edges, plant, to_tree
 from muzero.search.qtransforms import QReader, QTransform, is_node_local, q_reader
@@ -121,7 +121,7 @@ class _Contest:
     def best(self, nodes: Nodes, sweep: int | Array, count: int) -> Array:
         """[batch, count]: the actions that this sweep has still to visit, best first."""
         scores = jnp.where(self.visits(nodes) == sweep, self.scores(self.q(nodes)), -jnp.inf)
-        return lax.top_k(scores, count)[1]
+        return ranked(scores, count)
 
     def in_waves(self, forest: Forest, run: halving.Run, count: int | Array) -> Forest:
         """Ranks the survivors, then visits the best `run.width` of them `count` times each."""
@@ -130,7 +130,7 @@ class _Contest:
         elif run.first_sweep:
             chosen = self.best(forest.nodes, run.first_sweep, run.width).T
         else:
-            chosen = lax.top_k(self.scores(0.0), run.width)[1].T
+            chosen = ranked(self.scores(0.0), run.width).T
         deepest = run.first_sweep + run.waves  # A sweep deepens a tree by one level at most.
 
         def wave(index: Any, forest: Forest) -> Forest:
@@ -155,8 +155,8 @@ class _Contest:
             place = places[..., simulation, None]
 
             def rank() -> Array:
-                ranked = self.best(forest.nodes, sweeps[..., simulation, None], most)
-                return jnp.where(place == 0, ranked, order)
+                anew = self.best(forest.nodes, sweeps[..., simulation, None], most)
+                return jnp.where(place == 0, anew, order)
 
             order = lax.switch(any_ranks[simulation], [lambda: order, rank])
             chosen = jnp.take_along_axis(order, place.reshape(-1, 1), 1, mode="clip")

@@ -11,8 +11,9 @@ from jax import Array
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import environment_faults
-from muzero.models.learned import LearnedModel
+from muzero.models.choice import make_model
 from muzero.networks.modules import Networks
+from muzero.objectives.symmetries import Symmetries
 from muzero.settings import Config
 from muzero.training import tally
 from muzero.training.trainer import Schedule, State, Trainer
@@ -82,7 +83,7 @@ class CompiledDriver(Driver):
         decision = self.trainer.act(state, schedule)
         key = state.key_for("environment", state.replay.written)
         episodes, timestep = self.env.step(state.episodes, decision.action, key)
-        state = self.trainer.record(state._replace(episodes=episodes), decision, timestep)
+        state = self.trainer.record(state, decision, timestep)._replace(episodes=episodes)
         return self.trainer.learn(state, schedule)
 
     def _loop(self, state: State, schedule: Schedule, ticks: Array, until: Array) -> State:
@@ -154,7 +155,10 @@ def prepare(
 ) -> Driver:
     """Builds the parts of a run. Nothing is compiled, allocated or written."""
     made = registry.make(env or config.env, config.environment)
-    trainer = Trainer(LearnedModel(config, made.spec, networks))
+    symmetries = None
+    if made.rules and made.spec.players == 2 and config.loss.symmetries:
+        symmetries = Symmetries.of(made.rules.env, made.spec)
+    trainer = Trainer(make_model(config, made.spec, made.rules, networks), symmetries)
     if isinstance(made, CompiledEnv):
         return CompiledDriver(trainer, made)
     return HostedDriver(trainer, made)

@@ -14,11 +14,11 @@ from muzero import weights
 from muzero.display import Display
 from muzero.envs.registry import FROM_PYTHON
 from muzero.errors import Interrupted, RunError
-from muzero.evaluation.episodes import Evaluator
 from muzero.folder import RunFolder
 from muzero.settings import MAX_STEPS
 from muzero.training import checkpoints, tally
 from muzero.training.drivers import Driver
+from muzero.training.judges import Judge, Verdict
 from muzero.training.metrics import MetricsLog, final_score, read_metrics
 from muzero.training.signals import deferred_signals
 from muzero.training.trainer import Schedule, State
@@ -34,17 +34,17 @@ class Loop:
     def __init__(
         self,
         driver: Driver,
-        evaluator: Evaluator,
+        judge: Judge,
         folder: RunFolder,
         display: Display,
         began: float,
     ) -> None:
-        self.driver, self.evaluator, self.folder, self.display = driver, evaluator, folder, display
+        self.driver, self.judge, self.folder, self.display = driver, judge, folder, display
         self.model, self.config = driver.trainer.model, driver.trainer.config
         self._began = began
         self._last_step = self.config.steps or MAX_STEPS
         self._last_second = self.config.minutes * 60 or math.inf
-        self._score: float | None = None
+        self._shown: dict[str, float] = {}
         self._warned_of_clipping = False
 
     @property
@@ -102,33 +102,38 @@ class Loop:
         if self.config.evaluation.episodes:
             background = stack.enter_context(ThreadPoolExecutor())
             params = self.driver.abstract_state.learner.params
-            self._evaluator_compiled = background.submit(self.evaluator.compile, params)
+            self._judge_compiled = background.submit(self.judge.compile, params)
         return started.result()
 
     def _train(self, state: State) -> State:
         output, every = self.config.output, self.config.evaluation.every or MAX_STEPS
+        periods = (output.log_every, every, self.config.gate.every if state.champion else MAX_STEPS)
         step, ticks = int(state.steps), 1
         first = self._logged = (step, self.seconds)
         saved_at = self.seconds
-        while not (self._signals or self.config.is_spent(step, self.seconds)):
-            log_at, evaluate_at = ((step // n + 1) * n for n in (output.log_every, every))
-            until, before = min(log_at, evaluate_at, self._last_step), self.seconds
+        is_over = self.config.is_spent(step, self.seconds)
+        while not (self._signals or is_over):
+            log_at, evaluate_at, challenge_at = ((step // n + 1) * n for n in periods)
+            until, before = min(log_at, evaluate_at, challenge_at, self._last_step), self.seconds
             state = self.driver.advance(state, self._schedule(), ticks, until)
             step, fault = int(state.steps), int(state.learner.tally.fault)
             if fault >= 0:
                 raise RunError(f"{list(tally.FAULTS.values())[fault]} (by step {step:,})")
             is_quick = self.seconds - before < SECONDS_PER_CALL
             ticks = min(2 * ticks, MOST_TICKS_PER_CALL) if is_quick else max(ticks // 2, 1)
-            if step >= until:
+            is_over = self.config.is_spent(step, self.seconds)
+            if step >= until or is_over:
                 state = self._write_metrics(state)
-            if evaluate_at <= step < self._last_step:
-                self._evaluate(state)
+            if state.champion and (step >= challenge_at or is_over):
+                state = self._announce(self.judge.challenge(state))
+            if step >= evaluate_at and not is_over:
+                state = self._evaluate(state)
             if self.seconds - saved_at >= output.checkpoint_seconds:
                 self._save(state)
                 saved_at = self.seconds
             if step > first[0]:
                 self._show(step, (step - first[0]) / (self.seconds - first[1]))
-        return state if self._signals or step == self._logged[0] else self._write_metrics(state)
+        return state
 
     def _is_finished(self, step: int, seconds: float) -> bool:
         scored = final_score(read_metrics(self.folder.metrics)) is not None
@@ -145,7 +150,7 @@ class Loop:
     def _show(self, step: int, speed: float) -> None:
         done = max(step / self._last_step, self.seconds / self._last_second)
         left = min((self._last_step - step) / speed, self._last_second - self.seconds)
-        self.display.training(done, step, self._score, speed, max(left, 0))
+        self.display.training(done, step, self._shown, speed, max(left, 0))
 
     def _write_metrics(self, state: State) -> State:
         """Logs the tally, and returns the state with it emptied."""
@@ -159,37 +164,27 @@ class Loop:
             **tally.means(learner.tally),
         }
         self._log.write(row)
-        self._logged, self._score = (step, now), row.get("return", self._score)
+        self._logged = (step, now)
+        self._shown |= {name: row[name] for name in ("return", "game_length") if name in row}
         if row.get("clipped_targets", 0) > 0.01 and not self._warned_of_clipping:
             self._warned_of_clipping = True
             self.display.say("Values lie beyond the value head's bins. Raise network.support.")
         empty = jax.device_put(jax.tree.map(np.zeros_like, learner.tally.sums))
         return state._replace(learner=learner._replace(tally=learner.tally._replace(sums=empty)))
 
-    def _evaluate(self, state: State) -> None:
+    def _evaluate(self, state: State) -> State:
         if self._signals or not self.config.evaluation.episodes:
-            return
+            return state
         self.display.working_on("Evaluating...")
-        self._evaluator_compiled.result()
-        step = int(state.steps)
-        scores = self.evaluator.play(
-            state.learner.params,
-            (self.config.seed, step),
-            self.display,
-            lambda: bool(self._signals),
-        )
-        if scores:
-            row = {
-                "step": step,
-                "seconds": round(self.seconds, 3),
-                "eval_return": scores.mean,
-                "eval_stderr": scores.stderr,
-                "eval_capped": scores.capped,
-            }
-            if scores.human_normalised is not None:
-                row["eval_human_normalised"] = scores.human_normalised
-            self._log.write(row)
-            self.display.say(f"Step {step:,}: {scores}")
+        self._judge_compiled.result()
+        verdict = self.judge.evaluate(state, self.display, lambda: bool(self._signals))
+        return self._announce(verdict) if verdict else state
+
+    def _announce(self, verdict: Verdict) -> State:
+        step = int(verdict.state.steps)
+        self._log.write({"step": step, "seconds": round(self.seconds, 3), **verdict.figures})
+        self.display.say(f"Step {step:,}: {verdict.summary}")
+        return verdict.state
 
     def _save(self, state: State) -> None:
         # The last update has not been through a search or a loss, which would have shown a NaN.
@@ -199,7 +194,7 @@ class Loop:
         # At any moment weights have a checkpoint beside them, and are no older than it.
         if not checkpoints.latest(self.folder.checkpoints):
             checkpoints.save(self.folder.checkpoints, state, self.seconds)
-        weights.save(self.folder.weights, self.model, params)
+        weights.save(self.folder.weights, self.model, state.agent)
         checkpoints.save(self.folder.checkpoints, state, self.seconds)
 
     @property

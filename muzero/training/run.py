@@ -14,12 +14,12 @@ from muzero.agent import Agent
 from muzero.display import Display
 from muzero.envs import registry
 from muzero.errors import UsageError
-from muzero.evaluation.episodes import Evaluator
 from muzero.folder import RunFolder
 from muzero.networks.modules import Networks
 from muzero.settings import Config
 from muzero.training import checkpoints
 from muzero.training.drivers import Driver, prepare
+from muzero.training.judges import judge_for
 from muzero.training.loop import Loop
 from muzero.training.trainer import State
 
@@ -93,9 +93,9 @@ def _run(
 ) -> Agent:
     model = driver.trainer.model
     agent = Agent(model, driver.abstract_state.learner.params, env or model.config.env)
-    evaluator = Evaluator(agent, driver.env, model.config.env, model.config.evaluation.episodes)
+    judge = judge_for(agent, driver.env)
     with closing(Display(quiet)) as display:
-        agent.params = Loop(driver, evaluator, folder, display, began).run().learner.params
+        agent.params = Loop(driver, judge, folder, display, began).run().agent
     return agent
 
 

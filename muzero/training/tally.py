@@ -25,8 +25,14 @@ class Tally(NamedTuple):
     fault: Array  # The first thing that went wrong, as an index into FAULTS; −1 if nothing has.
 
 
-def create(unroll: int) -> Tally:
-    names = ["return", "policy_entropy", "gradient_norm", "clipped_targets"]
+def create(unroll: int, players: int) -> Tally:
+    """In self-play one side's return says nothing, so a game's length takes its place."""
+    names = [
+        "return" if players == 1 else "game_length",
+        "policy_entropy",
+        "gradient_norm",
+        "clipped_targets",
+    ]
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(names + [f"{t}_loss" for t in TERMS], ())
     shapes |= {"value_error": (unroll + 1,), "reward_error": (unroll,)}
     sums = {name: jnp.zeros((2, *shape), jnp.float32) for name, shape in shapes.items()}
@@ -45,10 +51,11 @@ def add_step(
 ) -> Tally:
     entropy = jax.scipy.special.entr(decision.policy).sum(-1)
     tally = note(tally, {"search": ~all_finite(decision)} | environment_faults(timestep))
+    outcome = "return" if "return" in tally.sums else "game_length"
     return _add(
         tally,
         {
-            "return": (jnp.sum(score * timestep.final), timestep.final.sum()),
+            outcome: (jnp.sum(score * timestep.final), timestep.final.sum()),
             "policy_entropy": (jnp.sum(entropy * moved), moved.sum()),
         },
     )

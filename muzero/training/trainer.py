@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from muzero.models.learned import LearnedModel
+from muzero.models.base import Model
 from muzero.objectives import targets
 from muzero.objectives.loss import unrolled_loss
+from muzero.objectives.symmetries import Symmetries
 from muzero.planning import plan
 from muzero.replay import priorities, ring
 from muzero.training import moments, optimizers, reward_unit, tally
@@ -30,6 +31,13 @@ class Learner(NamedTuple):
     tally: tally.Tally
 
 
+class Rivals(NamedTuple):
+    """The agents of the latest evaluations, newest first."""
+
+    params: tuple[Params, ...]
+    ratings: Array
+
+
 class State(NamedTuple):
     """All that a run needs to go on."""
 
@@ -38,10 +46,17 @@ class State(NamedTuple):
     rewards: reward_unit.RewardStatistics
     episodes: Any  # A compiled environment's state; None for one on the host.
     timestep: Timestep  # What the agent acts on next.
-    score: Array  # [environments]: the return of each episode so far.
+    score: Array  # [environments]: the return of each episode so far, or a game's length.
     steps: Array
     owed: Array  # Updates earned by steps and not yet made.
     key: Array  # Never changes: each use folds in its purpose and a counter.
+    champion: Params | None = None  # AlphaGo Zero: the strongest agent so far.
+    rivals: Rivals | None = None  # Only in a game for two.
+
+    @property
+    def agent(self) -> Params:
+        """The parameters that play, and that the run leaves behind."""
+        return self.champion or self.learner.params
 
     def key_for(self, purpose: str, counter: Array) -> Array:
         stream = ("act", "environment", "learn").index(purpose)
@@ -59,8 +74,9 @@ class Schedule(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, model: LearnedModel) -> None:
+    def __init__(self, model: Model, symmetries: Symmetries | None = None) -> None:
         self.model, self.config = model, model.config
+        self._symmetries = symmetries
         self._history = model.spec.history
         self._optimizer = optimizers.direction(self.config.optimizer)
 
@@ -78,11 +94,12 @@ class Trainer:
             optimizer=self._optimizer.init(params["networks"]),
             priorities=priorities.create(length * count) if self.config.replay.priority else None,
             updates=jnp.int32(0),
-            tally=tally.create(self.config.loss.unroll),
+            tally=tally.create(self.config.unroll, self.model.spec.players),
         )
+        rivals = self.config.evaluation.rivals if self.model.spec.players == 2 else 0
         return State(
             learner=learner,
-            replay=ring.create(self._row(timestep, decision, timestep), length),
+            replay=ring.create(self._row(episodes, timestep, decision, timestep), length),
             rewards=reward_unit.create(count),
             episodes=episodes,
             timestep=timestep,
@@ -90,12 +107,15 @@ class Trainer:
             steps=jnp.int32(0),
             owed=jnp.float32(0),
             key=keys[1:],
+            champion=params if self.config.algorithm == "alphago_zero" else None,
+            rivals=Rivals((params,) * rivals, jnp.zeros(rivals)) if rivals else None,
         )
 
     def act(self, state: State, schedule: Schedule) -> Decision:
-        settings, params, legal = self.config.search, state.learner.params, state.timestep.legal
+        settings, params, legal = self.config.search, state.agent, state.timestep.legal
         search_key, random_key = jax.random.split(state.key_for("act", state.replay.written))
-        root = self.model.root(params, state.timestep.observation)
+        position = self.model.position(state.timestep.observation, _states(state.episodes))
+        root = self.model.root(params, position)
         progress = schedule.progress(state)
         decision = plan(
             self.model, settings, params, search_key, root, legal, explore=True, progress=progress
@@ -103,13 +123,16 @@ class Trainer:
         count, actions = decision.policy.shape
         draws = jax.random.uniform(random_key, (count, 1 + actions))
         any_legal = jnp.argmax(draws[:, 1:] + (0 if legal is None else legal), -1)
-        action = jnp.where(draws[:, 0] < settings.random_actions, any_legal, decision.action)
+        chance: Any = settings.random_actions
+        if settings.random_opening and self.model.spec.players == 2:
+            chance += (1 - chance) * (1 - state.episodes.steps / settings.random_opening).clip(0)
+        action = jnp.where(draws[:, 0] < chance, any_legal, decision.action)
         return decision._replace(action=action.astype(jnp.int32))
 
     def record(self, state: State, decision: Decision, timestep: Timestep) -> State:
         """Stores the move and its outcome, and counts the updates that it has earned."""
         config, learner = self.config, state.learner
-        row = self._row(state.timestep, decision, timestep)
+        row = self._row(state.episodes, state.timestep, decision, timestep)
         replay = ring.add(state.replay, row)
         if learner.priorities:
             admitted = priorities.admit(learner.priorities, replay, config.window, self._history)
@@ -123,7 +146,8 @@ class Trainer:
             seen = moments.update(learner.params["moments"], frames, replay.written)
             learner = learner._replace(params=learner.params | {"moments": seen})
         moved = ~state.timestep.final
-        score = jnp.where(moved, state.score + timestep.reward, 0)
+        gained = timestep.reward if self.model.spec.players == 1 else 1
+        score = jnp.where(moved, state.score + gained, 0)
         counted = tally.add_step(learner.tally, moved, decision, timestep, score)
         steps = state.steps + moved.sum(dtype=jnp.int32)
         warm = (steps >= config.replay.warmup) & (replay.written >= config.window + self._history)
@@ -165,9 +189,11 @@ class Trainer:
         config, params = self.config, learner.params
         sample_key, target_key = jax.random.split(state.key_for("learn", learner.updates))
         positions, rows, weights = self.sample(state, learner, sample_key)
-        target = params | {"networks": learner.target}
+        target = params | {
+            "networks": state.champion["networks"] if state.champion else learner.target
+        }
         age = ring.age(state.replay, positions[:, 0])
-        batch = targets.build(self.model, target, target_key, rows, age)
+        batch = targets.build(self.model, target, target_key, rows, age, self._symmetries)
 
         def loss(networks: Any) -> Any:
             trained = params | {"networks": networks}
@@ -202,8 +228,15 @@ class Trainer:
             ),
         )
 
-    def _row(self, before: Timestep, decision: Decision, after: Timestep) -> Row:
+    def _row(self, episodes: Any, before: Timestep, decision: Decision, after: Timestep) -> Row:
         frame, reward = self.model.spec.newest(before.observation), after.reward
         if self.config.environment.clip_rewards:
             reward = jnp.clip(reward, -1, 1)
-        return Row(frame, before.legal, before.final, *decision, reward, after.discount)
+        row = Row(frame, before.legal, before.final, *decision, reward, after.discount)
+        if self.config.knows_rules and self.config.targets.reanalyse:
+            return row._replace(state=self.model.position(None, episodes.state))
+        return row
+
+
+def _states(episodes: Any) -> Any:
+    return episodes and episodes.state

@@ -1,0 +1,100 @@
+"""A native environment's rules, as batched functions for planners to look ahead with."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from muzero.errors import UsageError
+from muzero.types import Observation
+
+ABSTRACT_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
+
+
+@runtime_checkable
+class NativeEnv(Protocol):
+    """One environment as pure functions. These are optional:
+
+    legal(state) -> bool[num_actions]
+    player(state) -> 0 or 1, whose turn it is. It makes this a game for two.
+    symmetries(observation, policy) -> a list of such pairs, one for each way to turn the board
+    render(state) -> text
+    move_name(state, action) -> text
+    """
+
+    num_actions: int
+
+    def reset(self, key: Array) -> Any:
+        """The first state: any pytree of arrays."""
+
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array]:
+        """The next state, the mover's reward, terminated, truncated."""
+
+    def observe(self, state: Any) -> Observation:
+        """What the player to move sees."""
+
+
+def move(env: Any, state: Any, action: Array, key: Any) -> tuple[Any, Array, Array, Array]:
+    """One step: the next state, the reward, the signed discount, and whether it was cut off."""
+    after, reward, terminated, truncated = env.step(state, action, key)
+    discount = jnp.float32(jnp.logical_not(terminated))
+    if hasattr(env, "player"):
+        discount = jnp.where(env.player(after) == env.player(state), discount, 0 - discount)
+    return after, jnp.float32(reward).reshape(()), discount, truncated
+
+
+def plain(observation: Observation) -> Observation:
+    """Named tuples and lists become tuples, and numbers arrays."""
+    if isinstance(observation, Mapping):
+        return {key: plain(part) for key, part in observation.items()}
+    if isinstance(observation, tuple | list):
+        return tuple(map(plain, observation))
+    return jnp.asarray(observation)
+
+
+class Rules:
+    def __init__(self, env: NativeEnv) -> None:
+        self.env: Any = env
+        self.num_actions = int(env.num_actions)
+
+    def conform(self, states: Any) -> Any:
+        """A batch of states in the types that a step gives, or an error that says why not."""
+        first = jax.eval_shape(self.env.reset, ABSTRACT_KEY)
+        like = jax.eval_shape(self.env.step, first, np.int32(0), ABSTRACT_KEY)[0]
+        if jax.tree.structure(states) == jax.tree.structure(like):
+            given, wanted = jax.tree.leaves(states), jax.tree.leaves(like)
+            batch = np.shape(given[0])[:1]
+            # A compact state has emptied some arrays.
+            fits = (np.shape(x) in (batch + y.shape, (*batch, 0)) for x, y in zip(given, wanted))  # noqa: B905
+            if batch and all(fits):
+                return jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), states, like)
+        raise UsageError(
+            "This agent searches the game's true rules, so it takes a batch of that game's "
+            "states, not observations. For a single state, add a leading axis to its arrays."
+        )
+
+    def compact(self, states: Any) -> Any:
+        """The states without what can be computed again, as trees and replay keep them."""
+        return jax.vmap(self.env.compact)(states) if hasattr(self.env, "compact") else states
+
+    def step(self, states: Any, actions: Array, key: Any = None) -> tuple[Any, Array, Array]:
+        """Compact states, rewards and signed discounts. A game for two needs no key."""
+        keys = jax.random.split(jax.random.PRNGKey(0) if key is None else key, len(actions))
+        after, reward, discount, _ = jax.vmap(lambda *each: move(self.env, *each))(
+            states, actions, keys
+        )
+        return self.compact(after), reward, discount
+
+    def observe(self, states: Any) -> Observation:
+        return jax.vmap(lambda state: plain(self.env.observe(state)))(states)
+
+    def legal(self, states: Any) -> Array:
+        everything = jnp.ones(self.num_actions, bool)
+        allowed = getattr(self.env, "legal", lambda _: everything)
+        return jax.vmap(lambda state: jnp.asarray(allowed(state), bool))(states)
+
+    def player(self, states: Any) -> Array:
+        return jax.vmap(lambda state: jnp.int32(self.env.player(state)))(states)

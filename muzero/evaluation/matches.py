@@ -1,0 +1,118 @@
+"""Matches between two players. Each opening is played twice, with the seats swapped."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from muzero.config import check
+from muzero.display import Display
+from muzero.envs import registry
+from muzero.evaluation import elo
+from muzero.evaluation.players import Entrant, seat
+from muzero.evaluation.table import Boards, Player, Table
+from muzero.settings import Evaluation
+
+MOST_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Match:
+    """From the side of the first player named, who starts in the first game and every other."""
+
+    returns: list[float]
+    records: list[tuple[int, ...]]  # Each game's seat, and then its moves.
+    capped: int = 0  # Games cut off unfinished. Their returns so far decide them.
+
+    @property
+    def wins(self) -> int:
+        return sum(result > 0 for result in self.returns)
+
+    @property
+    def draws(self) -> int:
+        return Counter(self.returns)[0]
+
+    @property
+    def losses(self) -> int:
+        return len(self.returns) - self.wins - self.draws
+
+    @property
+    def share(self) -> float:
+        """Of the points, a draw counting half."""
+        return (self.wins + self.draws / 2) / len(self.returns)
+
+    @property
+    def elo(self) -> float:
+        return elo.difference(self.share, len(self.returns))
+
+    @property
+    def distinct_games(self) -> int:
+        return len(set(self.records))
+
+    @property
+    def elo_interval(self) -> tuple[float | None, float | None]:
+        """95%, with None for no bound. A game played twice is no new evidence, and counts once."""
+        low, high = elo.interval(self.share, self.distinct_games)
+        return (low if low > -math.inf else None, high if high < math.inf else None)
+
+    def __str__(self) -> str:
+        low, high = ("no bound" if x is None else f"{x:+.0f}" for x in self.elo_interval)
+        return (
+            f"{self.wins} wins, {self.draws} draws, {self.losses} losses; Elo {self.elo:+.0f} "
+            f"(95%: {low} to {high}); {self.distinct_games} distinct games"
+            + (f", {self.capped} cut off" if self.capped else "")
+        )
+
+
+def contest(
+    table: Table,
+    players: tuple[Player, Player],
+    games: int,
+    seed: tuple[int, ...],
+    progress: Callable[[int, int], None] = lambda over, move: None,
+) -> Match:
+    """`progress` hears, after every move, how many games are over and how long the rest are."""
+    pairs = -(-games // 2)
+    rounds = -(-pairs // MOST_AT_ONCE)
+    count = -(-pairs // rounds)
+    openings = np.zeros((rounds * count, 0), np.int32)
+    if not any(player.is_random for player in players):
+        openings = table.openings(count, rounds * count, seed)
+    results: list[tuple[float, tuple[int, ...], bool]] = []
+    done = 0
+
+    def report(boards: Boards, playing: np.ndarray) -> None:
+        move = int(np.max(np.asarray(boards.episodes.steps)))
+        progress(min(done + int(np.sum(~playing)), games), move)
+
+    for number, batch in enumerate(np.split(openings, rounds)):
+        seats = []
+        for first in (0, 1):
+            played = table.play(players, first, batch, seed, number, report)
+            seats.append(zip(played.returns.tolist(), played.records, played.capped, strict=True))
+            done += count
+        results += [game for pair in zip(*seats, strict=True) for game in pair]
+    returns, records, capped = zip(*results[:games], strict=True)
+    return Match(list(returns), list(records), int(sum(capped)))
+
+
+def match(
+    first: Entrant,
+    second: Entrant,
+    env: str | registry.Factory | None = None,
+    *,
+    games: int = 100,
+    simulations: int | None = None,
+    seed: int = 0,
+    quiet: bool = True,
+) -> Match:
+    """Each player is an agent, anything that `load` takes, or "random"."""
+    games, seed = check("gate.games", games, "games"), check("seed", seed)
+    game, (a, b) = seat((first, second), env, simulations)
+    with closing(Display(quiet)) as display:
+        table = Table(game, Evaluation().max_steps)
+        return contest(table, (a, b), games, (seed,), partial(display.playing, games))

@@ -1,0 +1,28 @@
+"""The model that an algorithm plans in."""
+
+from muzero.envs.rules import Rules
+from muzero.errors import UsageError
+from muzero.models.base import Model
+from muzero.models.learned import LearnedModel
+from muzero.models.rules import RulesModel
+from muzero.networks.modules import Networks
+from muzero.settings import Config
+from muzero.spaces import Spec
+
+
+def make_model(
+    config: Config, spec: Spec, rules: Rules | None, networks: Networks | None = None
+) -> Model:
+    if config.knows_rules:
+        if spec.players == 1 or rules is None:
+            raise UsageError(
+                f"{config.algorithm} needs a game for two players, and {config.env} is for one. "
+                "Choose a game such as pgx:connect_four, or algorithm=muzero."
+            )
+        return RulesModel(config, spec, rules, networks)
+    if spec.players == 2 and (config.network.value_prefix or not config.network.predict_discount):
+        raise UsageError(
+            "In a game for two, g must say whose turn it is and whose each reward is. Set "
+            "network.predict_discount=true and network.value_prefix=false."
+        )
+    return LearnedModel(config, spec, networks)

@@ -1,0 +1,57 @@
+"""Turns and mirrors boards, so that one game teaches several."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from muzero.errors import UsageError
+from muzero.spaces import Spec
+from muzero.types import Row
+
+
+class Symmetries(NamedTuple):
+    """For each symmetry, the place that every cell and every action takes its content from."""
+
+    cells: Any  # Like an observation, with arrays of [symmetries, size].
+    actions: np.ndarray  # [symmetries, actions]
+
+    @classmethod
+    def of(cls, game: Any, spec: Spec) -> "Symmetries | None":
+        """Reads them off by applying the game's own function to numbered cells and actions."""
+        if not hasattr(game, "symmetries"):
+            return None
+        cells = jax.tree.map(lambda x: np.arange(x.size).reshape(x.shape[1:]), spec.blank(1))
+        same = (cells, np.arange(spec.num_actions))
+
+        def table(numbers: np.ndarray, *moved: Any) -> np.ndarray:
+            for each in moved:
+                if np.shape(each) != numbers.shape or set(np.ravel(each)) != set(numbers.flat):
+                    raise UsageError(
+                        "The game's symmetries must only rearrange the observation and the policy."
+                    )
+            return np.array([np.ravel(each) for each in (numbers, *moved)], np.int32)
+
+        cells, actions = jax.tree.map(table, same, *map(tuple, game.symmetries(*same)))
+        # The identity is among them once, whether or not the game lists it.
+        rows = np.concatenate([*jax.tree.leaves(cells), actions], 1)
+        distinct = np.sort(np.unique(rows, axis=0, return_index=True)[1])
+        return cls(*jax.tree.map(lambda x: x[distinct], (cells, actions)))
+
+    def apply(self, key: Array, rows: Row) -> Row:
+        """Turns each of [windows, time, ...] as a whole, by a symmetry drawn for it."""
+        drawn = jax.random.randint(key, (len(rows.action),), 0, len(self.actions))
+
+        def moved(sources: np.ndarray, x: Array) -> Array:
+            flat = x.reshape(*x.shape[:2], -1)
+            index = jnp.asarray(sources)[drawn][:, None]
+            return jnp.take_along_axis(flat, index, -1, mode="clip").reshape(x.shape)
+
+        return rows._replace(
+            observation=jax.tree.map(moved, self.cells, rows.observation),
+            legal=None if rows.legal is None else moved(self.actions, rows.legal),
+            policy=moved(self.actions, rows.policy),
+            action=jnp.asarray(np.argsort(self.actions), jnp.int32)[drawn[:, None], rows.action],
+        )

@@ -1,0 +1,147 @@
+"""Measures the agent during a run, and in AlphaGo Zero decides who the agent is."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from muzero.agent import Agent
+from muzero.display import Display
+from muzero.envs import registry
+from muzero.envs.compiled import CompiledEnv
+from muzero.evaluation.episodes import Evaluator, Scores
+from muzero.evaluation.matches import Match, contest
+from muzero.evaluation.players import AgentPlayer
+from muzero.evaluation.table import Player, RandomPlayer, Table
+from muzero.training.metrics import Metrics
+from muzero.training.trainer import Rivals, State
+from muzero.types import Params
+
+
+class Verdict(NamedTuple):
+    state: State
+    figures: Metrics
+    summary: str
+
+
+class Judge:
+    def compile(self, params: Params) -> None:
+        """Does ahead of time what it can of the first evaluation's work."""
+
+    def evaluate(
+        self, state: State, display: Display, should_stop: Callable[[], bool]
+    ) -> Verdict | None:
+        """None if it was told to stop."""
+        raise NotImplementedError
+
+    def challenge(self, state: State) -> Verdict:
+        raise NotImplementedError
+
+
+class EpisodeJudge(Judge):
+    def __init__(self, agent: Agent, env: registry.Env) -> None:
+        self._config = config = agent.config
+        self._evaluator = Evaluator(agent, env, config.env, config.evaluation.episodes)
+
+    def compile(self, params: Params) -> None:
+        self._evaluator.compile(params)
+
+    def evaluate(
+        self, state: State, display: Display, should_stop: Callable[[], bool]
+    ) -> Verdict | None:
+        seed = (self._config.seed, int(state.steps))
+        scores = self._evaluator.play(state.agent, seed, display, should_stop)
+        return Verdict(state, _figures(scores), str(scores)) if scores else None
+
+
+class _Stopped(Exception):
+    pass
+
+
+class GameJudge(Judge):
+    """The return is against random play. Elo is 0 for the untrained agent."""
+
+    def __init__(self, agent: Agent, env: CompiledEnv) -> None:
+        self._agent, self._config, self._random = agent, agent.config, RandomPlayer(env)
+        self._table = Table(env, agent.config.evaluation.max_steps)
+
+    def evaluate(
+        self, state: State, display: Display, should_stop: Callable[[], bool]
+    ) -> Verdict | None:
+        games = self._config.evaluation.episodes
+
+        def progress(over: int, move: int) -> None:
+            if should_stop():
+                raise _Stopped
+            display.playing(games, over, move)
+
+        opponents = [self._random, *map(self._player, state.rivals.params if state.rivals else ())]
+        try:
+            first, *others = (
+                self._match(state, state.agent, opponent, games, 1 + number, progress)
+                for number, opponent in enumerate(opponents)
+            )
+        except _Stopped:
+            return None
+        figures, summary = _figures(Scores(first.returns, first.capped)), f"against random, {first}"
+        if not state.rivals:
+            return Verdict(state, figures, summary)
+        ratings = np.asarray(state.rivals.ratings)
+        rating = np.mean(ratings + [each.elo for each in others])
+        rivals = Rivals(
+            (_copy(state.agent), *state.rivals.params[:-1]),
+            jax.device_put(np.array([rating, *ratings[:-1]], np.float32)),
+        )
+        return Verdict(
+            state._replace(rivals=rivals),
+            figures | {"elo": float(rating)},
+            f"Elo {rating:.0f} above the untrained agent; {summary}",
+        )
+
+    def challenge(self, state: State) -> Verdict:
+        """The trained network takes the champion's place only by beating it."""
+        gate, challenger = self._config.gate, state.learner.params
+        result = self._match(state, challenger, self._player(state.agent), gate.games, 0)
+        wins = result.share >= gate.threshold
+        return Verdict(
+            state._replace(champion=_copy(challenger)) if wins else state,
+            {"challenger_share": result.share, "promoted": int(wins)},
+            f"the challenger scores {result.share:.0%} and is {'promoted' if wins else 'rejected'}",
+        )
+
+    def _player(self, params: Params) -> Player:
+        return AgentPlayer(self._agent, params=params)
+
+    def _match(
+        self,
+        state: State,
+        params: Params,
+        opponent: Player,
+        games: int,
+        number: int,
+        *progress: Any,
+    ) -> Match:
+        seed = (self._config.seed, int(state.steps), number)
+        return contest(self._table, (self._player(params), opponent), games, seed, *progress)
+
+
+def judge_for(agent: Agent, env: registry.Env) -> Judge:
+    if isinstance(env, CompiledEnv) and env.spec.players == 2:
+        return GameJudge(agent, env)
+    return EpisodeJudge(agent, env)
+
+
+def _figures(scores: Scores) -> Metrics:
+    figures = {
+        "eval_return": scores.mean,
+        "eval_stderr": scores.stderr,
+        "eval_capped": scores.capped,
+        "eval_human_normalised": scores.human_normalised,
+    }
+    return {name: value for name, value in figures.items() if value is not None}
+
+
+def _copy(params: Params) -> Params:
+    """The training step overwrites its arrays in place, so no two parts may share one."""
+    return jax.device_put(jax.tree.map(np.array, params))
