@@ -11,17 +11,14 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from benchmarks.output import Row, show
-from muzero.envs.compiled import CompiledEnv
+from benchmarks.positions import choices
 from muzero.errors import UsageError, exit_status
-from muzero.evaluation.players import seat
-from muzero.evaluation.table import Boards, Player
+from muzero.evaluation.players import names_an_agent, seat
 
 GAME = "pgx:connect_four"
-BATCH = 250
 
 
 class Positions(NamedTuple):
@@ -44,31 +41,11 @@ def read(path: Path) -> Positions:
         raise UsageError(f"{path} needs the columns set, moves and outcomes. See --help.") from None
 
 
-def set_up(game: CompiledEnv, moves: np.ndarray) -> Boards:
-    key = jax.random.PRNGKey(0)
-    boards = jax.device_get(Boards(*game.reset(key, len(moves))))
-    for actions in moves.T:
-        after = jax.device_get(Boards(*game.step(boards.episodes, actions.clip(0), key)))
-        boards = jax.tree.map(lambda a, b: np.where(actions < 0, a.T, b.T).T, boards, after)  # noqa: B023
-    return boards
-
-
-def wrong_moves(game: CompiledEnv, player: Player, positions: Positions) -> np.ndarray:
-    boards, count = set_up(game, positions.moves), len(positions.sets)
-    chosen = []
-    for start in range(0, count, BATCH):
-        batch = jax.tree.map(lambda x: x[start : start + BATCH], boards)  # noqa: B023
-        player.begin()
-        turn = np.ones(len(batch.timestep.final), bool)
-        chosen.append(player.move(np.array([0, start], np.uint32), batch, turn))
-    outcome = positions.outcomes[np.arange(count), np.concatenate(chosen)]
-    return outcome < positions.outcomes.max(1)
-
-
-def measure(positions: Positions, name: str, simulations: int) -> Row:
-    game, (player,) = seat([name], GAME, simulations)
+def measure(positions: Positions, name: str, simulations: int | None) -> Row:
+    game, (player,) = seat([name], GAME, simulations, for_two=True)
     began = time.perf_counter()
-    wrong = wrong_moves(game, player, positions)
+    chosen = choices(game, player, positions.moves)
+    wrong = positions.outcomes[np.arange(len(chosen)), chosen] < positions.outcomes.max(1)
     by_set = {
         str(each): 100 * float(wrong[positions.sets == each].mean())
         for each in dict.fromkeys(positions.sets)
@@ -89,7 +66,11 @@ def main() -> None:
     parser.add_argument("--simulations", type=int, nargs="+", default=[0, 16, 100, 600])
     options = parser.parse_args()
     positions = read(options.file)
-    rows = [measure(positions, name, n) for name in options.players for n in options.simulations]
+    rows = [
+        measure(positions, name, simulations)
+        for name in options.players
+        for simulations in (options.simulations if names_an_agent(name) else [None])
+    ]
     show("Per cent of wrong moves", rows)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from muzero.settings import MAX_STEPS, Config
 from muzero.training.drivers import Driver, prepare
-from muzero.training.trainer import Schedule, State
+from muzero.training.state import Schedule, State
 
 TICKS = 64
 

@@ -19,7 +19,7 @@ from benchmarks.output import Row, show
 from benchmarks.timing import TICKS, Training, median_seconds
 from muzero import config as configs
 from muzero.envs.compiled import CompiledEnv
-from muzero.training.trainer import State
+from muzero.training.state import State
 
 
 def measure(training: Training) -> Row:

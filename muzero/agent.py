@@ -60,6 +60,10 @@ class Agent:
 
     def budget(self, simulations: int | None) -> int:
         """The simulations to use when asked for `simulations`."""
+        if self.config.is_dyna:
+            if simulations:
+                raise UsageError("A Dyna agent plans while it learns, and takes no simulations.")
+            return 0
         if simulations is None:
             return self.config.search.simulations
         return simulations and check("search.simulations", simulations, "simulations, unless 0,")

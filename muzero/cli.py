@@ -12,7 +12,7 @@ from muzero import config
 from muzero.errors import UsageError, exit_status
 
 CACHE_BYTES = 2**30
-PLAYERS = "a run, a weights file, pretrained:NAME or random"
+PLAYERS = "a run, a weights file, pretrained:NAME, random, rollout:N or uct:N"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -52,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
 
     evaluate = command("eval", _evaluate)
-    evaluate.add_argument("agent", metavar="AGENT", help="a run, a weights file or pretrained:NAME")
+    evaluate.add_argument("agent", metavar="AGENT", help=PLAYERS)
     add_play_options(evaluate)
     evaluate.add_argument("--episodes", type=int, default=100, metavar="N", help="default: 100")
     evaluate.add_argument("--max-steps", type=int, metavar="N", help="the cap on an episode")
@@ -104,7 +104,7 @@ def _evaluate(options: argparse.Namespace) -> None:
     _cache_compilations()
     with redirect_stdout(sys.stderr):  # An environment may print.
         scores = muzero.evaluate(
-            muzero.load(options.agent, env=options.env),
+            options.agent,
             options.env,
             episodes=options.episodes,
             simulations=options.simulations,

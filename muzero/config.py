@@ -18,15 +18,15 @@ PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 PRETRAINED = _PACKAGE / "pretrained"
 
 
-def _schema(section: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, Rule]]]:
+def schema(section: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, Rule]]]:
     for item in fields(section):
         if is_dataclass(item.type):
-            yield from _schema(item.type, f"{item.name}.")
+            yield from schema(item.type, f"{item.name}.")
         else:
             yield prefix + item.name, (item.type, item.metadata["rule"])
 
 
-SCHEMA = dict(_schema(Config))
+SCHEMA = dict(schema(Config))
 KWARGS = "environment.kwargs"  # A table, whose keys are the user's.
 # Stored settings name every key. One that lacks these is from before they existed.
 IF_NOT_STORED = {"network.standardise": False}
@@ -44,7 +44,7 @@ def read(
     source: str | Path, overrides: Mapping[str, Any] | None = None, *, stored: bool = False
 ) -> Config:
     """The settings of a preset or TOML file, with overrides on top."""
-    values = _read_file(_locate(str(source), Path()), ()) | _anchor(overrides or {}, Path())
+    values = _extend(_locate(str(source), Path()), _anchor(overrides or {}, Path()), ())
     return build(values, stored=stored)
 
 
@@ -109,13 +109,13 @@ def check(key: str, value: Any, name: str | None = None) -> Any:
         raise UsageError(f"Unknown setting {key!r}. {suggest(key, same_ending or SCHEMA)}")
     kind, rule = SCHEMA[key]
     if not get_args(kind):
-        return _check_one(name or key, value, kind, rule)
+        return check_one(name or key, value, kind, rule)
     if not isinstance(value, list | tuple) or not value:
         raise UsageError(f"{key} must be a list of one or more numbers, like [8], not {value!r}.")
-    return tuple(_check_one(f"Each of {key}", item, get_args(kind)[0], rule) for item in value)
+    return tuple(check_one(f"Each of {key}", item, get_args(kind)[0], rule) for item in value)
 
 
-def _check_one(name: str, value: Any, kind: type, rule: Rule) -> Any:
+def check_one(name: str, value: Any, kind: type, rule: Rule) -> Any:
     if kind in (int, float):
         noun = "a whole number" if kind is int else "a number"
         bounds = f"from {rule.low:,} to {rule.high:,}" if rule.high < math.inf else f"≥ {rule.low}"
@@ -194,7 +194,15 @@ def _read_file(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
         raise UsageError(f"{path}: {error}") from None
     if parent is None:
         return values
-    return _read_file(_locate(str(parent), path.parent), (*extended_by, path.resolve())) | values
+    return _extend(_locate(str(parent), path.parent), values, (*extended_by, path.resolve()))
+
+
+def _extend(path: Path, changes: dict[str, Any], extended_by: tuple[Path, ...]) -> dict[str, Any]:
+    """A preset's keyword arguments are for its own environment, and go when that does."""
+    values = _read_file(path, extended_by)
+    if path.parent == PRESETS and changes.get("env", values.get("env")) != values.get("env"):
+        values = {key: value for key, value in values.items() if not key.startswith(KWARGS)}
+    return values | changes
 
 
 def _anchor(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:

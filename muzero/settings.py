@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 MAX_STEPS = 2_000_000_000  # Steps are counted in 32 bits.
+TABLE_OR_NETWORK = ("table", "network")
 ATARI = "atari:"
 ATARI_FRAMES = 108_000  # Half an hour of play, the usual cap on a game.
 
@@ -85,7 +86,11 @@ class Network:
         1, "Hidden layers or residual blocks in each of g and f.", low=1, high=64, fixed=True
     )
     channels: tuple[int, ...] = setting(
-        (16,), "Images: the channels of each 3×3 convolution in h. Boards: the features of a cell.", low=1, high=2**12, fixed=True
+        (16,),
+        "Images: the channels of each 3×3 convolution in h. Boards: the features of a cell.",
+        low=1,
+        high=2**12,
+        fixed=True,
     )
     line: int = setting(
         4,
@@ -287,6 +292,30 @@ class Gate:
 
 
 @dataclass(frozen=True)
+class Dyna:
+    planning: int = setting(
+        50, "n: Q updates from the model after each real step; 0 is Q-learning.", high=10**5
+    )
+    model: str = setting("table", "What predicts outcomes.", choices=TABLE_OR_NETWORK, fixed=True)
+    q: str = setting("table", "What holds Q.", choices=TABLE_OR_NETWORK, fixed=True)
+    outcomes: int = setting(
+        256,
+        "The latest outcomes kept for each state and action; 1 suits a world that changes and has "
+        "no chance.",
+        low=1,
+        high=10**6,
+        fixed=True,
+    )
+    epsilon: float = setting(0.1, "ε: the share of random actions.", high=1)
+    step_size: float = setting(0.1, "α: how far an update moves Q to its target.", high=1)
+    bonus: float = setting(1e-3, "Dyna-Q+: κ, the weight of √(steps since a pair was tried).")
+    hidden: int = setting(64, "Width of the networks.", low=1, high=2**14, fixed=True)
+    batch: int = setting(32, "Outcomes in each step's update of the model.", low=1, high=2**16)
+    learning_rate: float = setting(0.01, "Adam's rate for that update.")
+    final_rate: float = setting(0.02, "The share of that rate, and of α, left at the end.", high=1)
+
+
+@dataclass(frozen=True)
 class Output:
     log_every: int = setting(2000, "Steps between lines of metrics.", low=1, high=MAX_STEPS)
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.")
@@ -296,13 +325,14 @@ class Output:
 class Config:
     env: str = setting(
         "gymnasium:CartPole-v1",
-        "`gymnasium:ID`, `atari:GAME`, `minatar:GAME`, `pgx:GAME` or `file.py:NAME`.",
+        "`gymnasium:ID`, `atari:GAME`, `minatar:GAME`, `pgx:GAME`, `maze:NAME` or `file.py:NAME`.",
         fixed=True,
     )
     algorithm: str = setting(
         "muzero",
-        "MuZero learns a model. The other two search the true rules of a game for two.",
-        choices=("muzero", "alphazero", "alphago_zero"),
+        "MuZero learns a model to search. AlphaZero and AlphaGo Zero search the true rules of a "
+        "game for two. Dyna learns Q in a discrete world.",
+        choices=("muzero", "alphazero", "alphago_zero", "dyna_q", "dyna_q_plus"),
         fixed=True,
     )
     seed: int = setting(
@@ -322,11 +352,16 @@ class Config:
     optimizer: Optimizer = Optimizer()
     evaluation: Evaluation = Evaluation()
     gate: Gate = Gate()
+    dyna: Dyna = Dyna()
     output: Output = Output()
 
     @property
     def knows_rules(self) -> bool:
-        return self.algorithm != "muzero"
+        return self.algorithm in ("alphazero", "alphago_zero")
+
+    @property
+    def is_dyna(self) -> bool:
+        return self.algorithm in ("dyna_q", "dyna_q_plus")
 
     @property
     def unroll(self) -> int:

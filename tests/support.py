@@ -12,7 +12,7 @@ from muzero import config
 from muzero.models.learned import LearnedModel
 from muzero.spaces import Field, Spec
 from muzero.training.drivers import prepare
-from muzero.training.trainer import Schedule
+from muzero.training.state import Schedule
 from muzero.types import Row
 
 ROOT = Path(__file__).parent.parent

@@ -36,8 +36,9 @@ def test_nothing_compiles_after_warm_up(tmp_path, monkeypatch):
             compiled.append(details)
 
     def counting(self, state):
-        evaluate(self, state)
+        state = evaluate(self, state)
         counts.append(len(compiled))
+        return state
 
     monkeypatch.setattr(Loop, "_evaluate", counting)
     jax.monitoring.register_event_duration_secs_listener(listen)

@@ -38,6 +38,11 @@ def test_overrides_beat_the_file_which_beats_what_it_extends(tmp_path):
     assert read.env == f"{tmp_path.resolve() / 'mine.py'}:Env"
 
 
+def test_a_presets_keyword_arguments_go_with_its_environment():
+    assert config.read("frozen_lake").environment.kwargs == {"is_slippery": False}
+    assert config.read("frozen_lake", {"env": "gymnasium:Taxi-v4"}).environment.kwargs == {}
+
+
 def test_overrides_are_read_as_people_type_them():
     words = ["steps=1e6", "seed=1_000", "discount=.5", "network.channels=[4, 8]", "env=a b=c"]
     read = config.build(config.parse_overrides([*words, "network.value_prefix=True"]))

@@ -17,7 +17,7 @@ from muzero.settings import Search
 from muzero.training import reward_unit
 from muzero.training.drivers import prepare
 from muzero.training.metrics import read_metrics
-from muzero.training.trainer import Schedule
+from muzero.training.state import Schedule
 from tests.probes import HostedRooms, Rooms
 from tests.support import CATCH, KEY, ROOT
 

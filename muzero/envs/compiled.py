@@ -41,6 +41,8 @@ class CompiledEnv:
             )
         axes = 2 if settings.history > 1 else 1
         layout = jax.tree.map(lambda x: Field(x.shape[axes:], x.dtype.name), first.observation)
+        if hasattr(env, "num_observations"):
+            layout = _numbered(layout, int(env.num_observations), settings.last_action)
         self.spec = Spec(layout, int(env.num_actions), history=settings.history, players=players)
 
     @partial(jax.jit, static_argnums=(0, 2))
@@ -66,7 +68,10 @@ class CompiledEnv:
         return after._replace(frames=frames), timestep._replace(observation=frames)
 
     def _reset(self, key: Array) -> tuple[Episode, Timestep]:
-        return self._arrive(self._env.reset(key), -1, 0, reward=0, discount=1, over=False)
+        return self._begin(self._env.reset(key))
+
+    def _begin(self, state: Any) -> tuple[Episode, Timestep]:
+        return self._arrive(state, -1, 0, reward=0, discount=1, over=False)
 
     def _step(self, episode: Episode, action: Array, key: Array) -> tuple[Episode, Timestep]:
         # One key serves both branches, as only one of them is kept.
@@ -76,7 +81,9 @@ class CompiledEnv:
         if self._settings.max_steps:
             over |= steps >= self._settings.max_steps
         moved = self._arrive(state, action, steps, reward, discount, over)
-        return jax.tree.map(lambda a, b: jnp.where(episode.over, a, b), self._reset(key), moved)
+        restart = getattr(self._env, "restart", lambda state, key: self._env.reset(key))
+        anew = self._begin(restart(episode.state, key))
+        return jax.tree.map(lambda a, b: jnp.where(episode.over, a, b), anew, moved)
 
     def _arrive(
         self, state: Any, action: Any, steps: Any, reward: Any, discount: Any, over: Any
@@ -95,3 +102,11 @@ class CompiledEnv:
             final=jnp.bool_(over),
         )
         return Episode(state, jnp.int32(steps), timestep.final), timestep
+
+
+def _numbered(layout: Any, count: int, has_action: bool) -> Any:
+    seen = layout[0] if has_action else layout
+    if not (isinstance(seen, Field) and seen.shape == () and "int" in seen.dtype):
+        raise UsageError("With num_observations, observe must give one whole number.")
+    seen = Field((), seen.dtype, count)
+    return (seen, layout[1]) if has_action else seen

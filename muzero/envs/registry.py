@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from muzero.envs.chance import require_no_chance
 from muzero.envs.compiled import CompiledEnv
+from muzero.envs.mazes import Maze
 from muzero.envs.rules import NativeEnv
 from muzero.envs.user_files import FromFile
 from muzero.errors import UsageError, describe
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 Env: TypeAlias = "CompiledEnv | HostedEnv"
 Factory = Callable[..., Any]
 
-BUILT_IN = ("gymnasium", "atari", "minatar", "pgx")
+BUILT_IN = ("gymnasium", "atari", "minatar", "pgx", "maze")
 FROM_PYTHON = "python:"  # Stands in a run's settings for a factory, which cannot be stored.
 
 
@@ -103,6 +104,8 @@ def _factory(name: str, settings: Environment) -> Factory:
         from muzero.envs.gymnasium_envs import make_registered
 
         return partial(make_registered, game)
+    if kind == "maze":
+        return partial(Maze, game)
     if kind in ("minatar", "pgx"):
         from muzero.envs.pgx_games import MINATAR, make_game, make_minatar
 
@@ -115,6 +118,6 @@ def _factory(name: str, settings: Environment) -> Factory:
             "or on the command line as file.py:NAME."
         )
     raise UsageError(
-        f"Unknown environment {name!r}. Write gymnasium:ID, atari:GAME, minatar:GAME, pgx:GAME or "
-        "path/to/file.py:NAME, such as gymnasium:CartPole-v1."
+        f"Unknown environment {name!r}. Write gymnasium:ID, atari:GAME, minatar:GAME, pgx:GAME, "
+        "maze:NAME or path/to/file.py:NAME, such as gymnasium:CartPole-v1."
     )

@@ -19,6 +19,8 @@ class NativeEnv(Protocol):
     """One environment as pure functions. These are optional:
 
     legal(state) -> bool[num_actions]
+    num_observations: an observation is then a whole number below it
+    restart(state, key) -> the next episode's first state, in a world that changes
     player(state) -> 0 or 1, whose turn it is. It makes this a game for two.
     symmetries(observation, policy) -> a list of such pairs, one for each way to turn the board
     render(state) -> text

@@ -21,10 +21,11 @@ from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import ENVIRONMENT_FAULTS
 from muzero.errors import RunError, UsageError
 from muzero.evaluation.matches import contest
-from muzero.evaluation.players import AgentPlayer
+from muzero.evaluation.players import Entrant, names_an_agent, seat
 from muzero.evaluation.rounds import CompiledRound, HostedRound
-from muzero.evaluation.table import RandomPlayer, Table
-from muzero.settings import ATARI, ATARI_FRAMES, MAX_STEPS
+from muzero.evaluation.table import Table
+from muzero.loading import load
+from muzero.settings import ATARI, ATARI_FRAMES, MAX_STEPS, Config, Evaluation
 from muzero.types import Params, Timestep
 
 MOST_AT_ONCE = 128
@@ -74,9 +75,7 @@ class Evaluator:
     ) -> None:
         settings, budget = agent.config.environment, agent.budget(simulations)
         self._name, self._episodes = name, episodes
-        self._max_steps = max_steps or min(
-            agent.config.evaluation.max_steps, settings.max_steps or MAX_STEPS
-        )
+        self._max_steps = max_steps or step_cap(agent.config)
         if name.startswith(ATARI):  # A game that ALE cut off would not be counted as capped.
             self._max_steps = min(self._max_steps, ATARI_FRAMES // settings.frame_skip)
         at_once = min(settings.count, MOST_AT_ONCE) if settings.workers else MOST_AT_ONCE
@@ -125,8 +124,12 @@ class Evaluator:
         return Scores(returns[: self._episodes], sum(capped[: self._episodes]), self._name)
 
 
+def step_cap(config: Config) -> int:
+    return min(config.evaluation.max_steps, config.environment.max_steps or MAX_STEPS)
+
+
 def evaluate(
-    agent: Agent,
+    agent: Entrant,
     env: str | registry.Factory | None = None,
     *,
     episodes: int = 100,
@@ -137,22 +140,26 @@ def evaluate(
 ) -> Scores:
     """Plays the agent's best moves in `env`, by default the environment that it was trained in.
 
-    In a game for two it plays against random moves, from each seat in turn.
+    It may be any player that `match` takes. In a game for two it plays
+    against random moves, from each seat in turn.
     """
     if episodes < 1:
         raise UsageError(f"episodes must be at least 1, not {episodes}.")
     episodes, seed = check("evaluation.episodes", episodes, "episodes"), check("seed", seed)
     if max_steps is not None:
         max_steps = check("evaluation.max_steps", max_steps, "max_steps")
-    name, made = str(env or agent.env), fitting(agent, env)
     with closing(Display(quiet)) as display:
-        if isinstance(made, CompiledEnv) and made.spec.players == 2:
-            table = Table(made, max_steps or agent.config.evaluation.max_steps)
-            players = AgentPlayer(agent, simulations), RandomPlayer(made)
-            progress = partial(display.playing, episodes)
-            games = contest(table, players, episodes, (seed,), progress)
-            return Scores(games.returns, games.capped, name)
-        evaluator = Evaluator(agent, made, name, episodes, simulations, max_steps)
-        scores = evaluator.play(agent.params, (seed, 0), display)
-    assert scores
-    return scores
+        name, limit = str(env), max_steps or Evaluation().max_steps
+        if names_an_agent(agent):
+            agent = agent if isinstance(agent, Agent) else load(agent, env=env)
+            name, limit = str(env or agent.env), max_steps or step_cap(agent.config)
+            if agent.model.spec.players == 1:
+                made = fitting(agent, env)
+                evaluator = Evaluator(agent, made, name, episodes, simulations, max_steps)
+                scores = evaluator.play(agent.params, (seed, 0), display)
+                assert scores
+                return scores
+        game, (player, other) = seat([agent, "random"], env, simulations, for_two=False)
+        progress = partial(display.playing, episodes)
+        games = contest(Table(game, limit), (player, other), episodes, (seed,), progress)
+        return Scores(games.returns, games.capped, name)

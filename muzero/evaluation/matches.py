@@ -17,8 +17,6 @@ from muzero.evaluation.players import Entrant, seat
 from muzero.evaluation.table import Boards, Player, Table
 from muzero.settings import Evaluation
 
-MOST_AT_ONCE = 128
-
 
 @dataclass(frozen=True)
 class Match:
@@ -75,12 +73,15 @@ def contest(
     seed: tuple[int, ...],
     progress: Callable[[int, int], None] = lambda over, move: None,
 ) -> Match:
-    """`progress` hears, after every move, how many games are over and how long the rest are."""
-    pairs = -(-games // 2)
-    rounds = -(-pairs // MOST_AT_ONCE)
+    """`progress` hears, after every move, how many games are over and how long the rest are.
+
+    In a game for one, the first player plays alone.
+    """
+    pairs = -(-games // table.seats)
+    rounds = -(-pairs // min(player.most_at_once for player in players))
     count = -(-pairs // rounds)
     openings = np.zeros((rounds * count, 0), np.int32)
-    if not any(player.is_random for player in players):
+    if table.seats == 2 and not any(player.is_random for player in players):
         openings = table.openings(count, rounds * count, seed)
     results: list[tuple[float, tuple[int, ...], bool]] = []
     done = 0
@@ -91,8 +92,10 @@ def contest(
 
     for number, batch in enumerate(np.split(openings, rounds)):
         seats = []
-        for first in (0, 1):
-            played = table.play(players, first, batch, seed, number, report)
+        for first in range(table.seats):
+            # Openings need the boards that they were found on. Other games start afresh.
+            boards = seed if batch.size else (*seed, number)
+            played = table.play(players, first, batch, boards, number, report)
             seats.append(zip(played.returns.tolist(), played.records, played.capped, strict=True))
             done += count
         results += [game for pair in zip(*seats, strict=True) for game in pair]
@@ -110,9 +113,9 @@ def match(
     seed: int = 0,
     quiet: bool = True,
 ) -> Match:
-    """Each player is an agent, anything that `load` takes, or "random"."""
+    """Each player is an agent, anything that `load` takes, "random", "rollout:N" or "uct:N"."""
     games, seed = check("gate.games", games, "games"), check("seed", seed)
-    game, (a, b) = seat((first, second), env, simulations)
+    game, (a, b) = seat((first, second), env, simulations, for_two=True)
     with closing(Display(quiet)) as display:
         table = Table(game, Evaluation().max_steps)
         return contest(table, (a, b), games, (seed,), partial(display.playing, games))

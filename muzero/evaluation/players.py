@@ -11,10 +11,11 @@ from muzero.agent_env import fitting
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.errors import UsageError
+from muzero.evaluation.planners import Order, Planner
 from muzero.evaluation.table import Boards, Player, RandomPlayer
 from muzero.loading import load
 from muzero.settings import Environment
-from muzero.types import Decision, Params
+from muzero.types import Params
 
 Entrant = Agent | str | Path
 
@@ -27,7 +28,6 @@ class AgentPlayer(Player):
     ) -> None:
         self._agent, self._params = agent, params or agent.params
         self._simulations = agent.budget(simulations)
-        self.decision: Decision | None = None  # The latest.
 
     def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
         seen = boards.timestep
@@ -38,25 +38,40 @@ class AgentPlayer(Player):
         return self.decision.action
 
 
+def names_an_agent(entrant: Entrant) -> bool:
+    return entrant != "random" and not Order.read(entrant)
+
+
 def seat(
-    entrants: Sequence[Entrant], env: str | registry.Factory | None, simulations: int | None
+    entrants: Sequence[Entrant],
+    env: str | registry.Factory | None,
+    simulations: int | None,
+    *,
+    for_two: bool,
 ) -> tuple[CompiledEnv, list[Player]]:
     """The game, by default that of the first agent among them, and a player for each."""
-    loaded = [
-        each if isinstance(each, Agent) or each == "random" else load(each, env=env)
-        for each in entrants
+    orders = [Order.read(each) for each in entrants]
+    sources = [
+        order.options.agent if order else each if names_an_agent(each) else None
+        for each, order in zip(entrants, orders, strict=True)
     ]
-    agents = [each for each in loaded if isinstance(each, Agent)]
-    if agents:
-        env = env or next((agent.env for agent in agents if agent.env), None)
-        game = [fitting(agent, env) for agent in reversed(agents)][-1]
-    elif env:
-        game = registry.make(env, Environment())
-    else:
+    agents = [
+        each if isinstance(each, Agent) else load(each, env=env) if each else None
+        for each in sources
+    ]
+    env = env or next((agent.env for agent in agents if agent and agent.env), None)
+    games = [fitting(agent, env) for agent in agents if agent]
+    if not (games or env):
         raise UsageError("No player is an agent, so name the game: --env pgx:connect_four.")
-    if game.spec.players != 2 or not isinstance(game, CompiledEnv):
-        raise UsageError(f"{env} is not a game for two. `muzero eval` scores an agent in it.")
-    return game, [
-        AgentPlayer(each, simulations) if isinstance(each, Agent) else RandomPlayer(game)
-        for each in loaded
-    ]
+    game = games[0] if games else registry.make(env or "", Environment())
+    if for_two and game.spec.players != 2:
+        raise UsageError(f"{env} is not a game for two. `muzero eval` scores a player in it.")
+    if not isinstance(game, CompiledEnv):
+        raise UsageError(f"{entrants[0]} plays only in environments written in JAX, unlike {env}.")
+
+    def player(order: Order | None, agent: Agent | None) -> Player:
+        if order:
+            return Planner(order, game, agent)
+        return AgentPlayer(agent, simulations) if agent else RandomPlayer(game)
+
+    return game, list(map(player, orders, agents))

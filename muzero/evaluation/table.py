@@ -1,4 +1,4 @@
-"""Plays batches of a game for two, move by move, between any players."""
+"""Plays batches of games, move by move, between any players."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 from muzero.envs.compiled import CompiledEnv, Episode
 from muzero.envs.faults import ENVIRONMENT_FAULTS, environment_faults
 from muzero.errors import RunError
-from muzero.types import Timestep
+from muzero.types import Decision, Timestep
 
 LONGEST_OPENING = 12
 NO_MOVE = -1
@@ -24,6 +24,8 @@ class Player:
     """Moves on a batch of boards. Those where it is not its turn are ignored."""
 
     is_random = False  # If so, its games differ without being given openings.
+    most_at_once = 128  # Games.
+    decision: Decision | None = None  # What led to its latest move, if it can say.
 
     def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Any:
         raise NotImplementedError
@@ -46,7 +48,7 @@ class Games(NamedTuple):
 class Table:
     def __init__(self, env: CompiledEnv, max_steps: int) -> None:
         self._env, self._max_steps = env, max_steps
-        self._random = RandomPlayer(env)
+        self._random, self.seats = RandomPlayer(env), env.spec.players
 
     def play(
         self,

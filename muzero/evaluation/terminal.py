@@ -7,7 +7,7 @@ import numpy as np
 
 from muzero.config import check
 from muzero.envs import registry
-from muzero.evaluation.players import AgentPlayer, Entrant, seat
+from muzero.evaluation.players import Entrant, seat
 from muzero.evaluation.table import Boards, Player, Table
 from muzero.settings import MAX_STEPS
 
@@ -73,7 +73,7 @@ class _Aloud(Player):
     def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Any:
         action, names = self._player.move(key, boards, turn), self._narrator.names(boards)
         line = f"The agent plays {names[int(action[0])]}."
-        if isinstance(self._player, AgentPlayer):
+        if self._player.decision:
             _, policy, value = _only(self._player.decision)
             best = sorted(names, key=lambda each: -policy[each])[:TOP_MOVES]
             top = ", ".join(f"{names[each]} {policy[each]:.0%}" for each in best)
@@ -91,7 +91,7 @@ def play(
     seed: int = 0,
 ) -> None:
     """The person moves first, unless `second`."""
-    game, (player,) = seat([opponent], env, simulations)
+    game, (player,) = seat([opponent], env, simulations, for_two=True)
     narrator = _Narrator(game.rules.env)
 
     def show_the_end(boards: Boards, playing: np.ndarray) -> None:

@@ -1,9 +1,10 @@
 """The model that an algorithm plans in."""
 
+from muzero.dyna.model import DynaModel
 from muzero.envs.rules import Rules
 from muzero.errors import UsageError
-from muzero.models.base import Model
 from muzero.models.learned import LearnedModel
+from muzero.models.networked import Networked
 from muzero.models.rules import RulesModel
 from muzero.networks.modules import Networks
 from muzero.settings import Config
@@ -12,7 +13,11 @@ from muzero.spaces import Spec
 
 def make_model(
     config: Config, spec: Spec, rules: Rules | None, networks: Networks | None = None
-) -> Model:
+) -> DynaModel | Networked:
+    if config.is_dyna:
+        if networks:
+            raise UsageError("Dyna has no h, g and f, so leave networks= out.")
+        return DynaModel(config, spec)
     if config.knows_rules:
         if spec.players == 1 or rules is None:
             raise UsageError(

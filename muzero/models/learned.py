@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.models.base import Guess, Model, Step, reward_unit, variables
+from muzero.models.base import Guess, Step
+from muzero.models.networked import Networked, reward_unit, variables
 from muzero.networks.heads import scalar_head
 from muzero.networks.modules import Dynamics, Networks, Projector
 from muzero.settings import Config
@@ -23,7 +24,7 @@ class PrefixLatent(NamedTuple):
     depth: Array
 
 
-class LearnedModel(Model):
+class LearnedModel(Networked):
     def __init__(self, config: Config, spec: Spec, networks: Networks | None = None) -> None:
         super().__init__(config, spec, networks)
         settings = config.network
@@ -38,9 +39,6 @@ class LearnedModel(Model):
             others["projector"] = self.projector.init(keys[1], state)
         return others
 
-    def position(self, observations: Observation, states: Any) -> Observation:
-        return observations
-
     def represent(self, params: Params, observations: Observation) -> Latent:
         state, _ = self.apply_h(params, getattr(observations, "observation", observations))
         if not self.config.network.value_prefix:
@@ -48,7 +46,7 @@ class LearnedModel(Model):
         zeros = jnp.zeros(len(state), jnp.float32)
         return PrefixLatent(state, self.blank_memory(len(state)), zeros, zeros)
 
-    def dynamics(self, params: Params, latent: Latent, actions: Array) -> Step:
+    def dynamics(self, params: Params, latent: Latent, actions: Array, key: Any = None) -> Step:
         has_prefix = isinstance(latent, PrefixLatent)
         state, memory = (latent.state, latent.memory) if has_prefix else (latent, None)
         state, output, logits, memory = self.apply_g(params, state, actions, memory)

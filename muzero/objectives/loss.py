@@ -8,8 +8,8 @@ import numpy as np
 import optax
 from jax import Array
 
-from muzero.models.base import Model
 from muzero.models.learned import LearnedModel
+from muzero.models.networked import Networked
 from muzero.objectives.targets import Unrolls
 from muzero.types import Params
 
@@ -23,7 +23,7 @@ class Report(NamedTuple):
 
 
 def unrolled_loss(
-    model: Model, params: Params, target: Params, batch: Unrolls, weights: Array
+    model: Networked, params: Params, target: Params, batch: Unrolls, weights: Array
 ) -> tuple[Array, Report]:
     """`weights` [B] are the importance weights, and `target` the target network's parameters.
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.models.base import Model
+from muzero.models.networked import Networked
 from muzero.objectives.augmentation import augment
 from muzero.objectives.returns import corrected_horizon, lambda_returns
 from muzero.objectives.symmetries import Symmetries
@@ -31,7 +31,7 @@ class Unrolls(NamedTuple):
 
 
 def build(
-    model: Model,
+    model: Networked,
     target: Params,
     key: Array,
     rows: Row,
@@ -88,7 +88,7 @@ def build(
     )
 
 
-def _reanalyse(model: Model, target: Params, key: Array, rows: Row) -> Row:
+def _reanalyse(model: Networked, target: Params, key: Array, rows: Row) -> Row:
     """Replaces the policies and values of the first windows with those of a fresh search."""
     windows, length = rows.value.shape
     count = max(1, round(model.config.targets.reanalyse * windows))

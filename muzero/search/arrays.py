@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+FEW_SCORES = 16
+
 
 def take(table: Array, index: Array) -> Array:
     """`table[index]`, except that a negative index reads row 0."""
@@ -47,7 +49,7 @@ def ranked(scores: Array, count: int) -> Array:
     scores are compared in pairs.
     """
     size = scores.shape[-1]
-    if size > 16:
+    if size > FEW_SCORES:
         return lax.top_k(scores, count)[1]
     ours, theirs, index = scores.T, scores.T[:, None], jnp.arange(size, dtype=jnp.int32)
     ahead = (theirs > ours) | ((theirs == ours) & (index[:, None] < index)[..., None])

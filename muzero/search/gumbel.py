@@ -10,13 +10,14 @@ import mctx
 from jax import Array, lax
 
 from muzero.search import halving
-from muzero.search.arrays import argmax, mask_logits, ranked, simulation_keys, take
+from muzero.search.arrays import FEW_SCORES, argmax, mask_logits, ranked, simulation_keys, take
 from muzero.search.loop import Forest, Rule, Select, Simulator, forest_of
 from muzero.search.nodes import Nodes, edge_visits, edges, plant, to_tree
 from muzero.search.qtransforms import QReader, QTransform, is_node_local, q_reader
 
 _SHALLOW = 8  # Up to this depth, choosing on the way down is quicker than remembering choices.
 _WORTH_A_WAVE = 4  # Calls of the model that each width of wave must save, on a CPU.
+_TINY_MODEL = 2**16  # Weights.
 
 
 def gumbel_muzero_policy(
@@ -73,8 +74,7 @@ def gumbel_muzero_policy(
     # timetable for all roots, which a mask all but rules out if every action is a candidate.
     runs = halving.runs(most, num_simulations)
     if waves is None:
-        saved = num_simulations - sum(run.waves for run in runs)
-        waves = jax.default_backend() != "cpu" or saved >= _WORTH_A_WAVE * len(runs)
+        waves = jax.default_backend() != "cpu" or _waves_pay(params, batch, actions, runs)
     waves &= local and not rerank and loop_fn is lax.fori_loop
     waves &= invalid is None or most < actions
     done: Any = 0
@@ -95,6 +95,14 @@ def gumbel_muzero_policy(
         action_weights=jax.nn.softmax(mask_logits(logits + q, invalid)),
         search_tree=to_tree(nodes, batch, invalid, extra),
     )
+
+
+def _waves_pay(params: Any, batch: int, actions: int, runs: list[halving.Run]) -> bool:
+    """On a CPU. Without them, XLA makes one kernel of a lone tree's search in a tiny model."""
+    weights = sum(getattr(leaf, "size", 0) for leaf in jax.tree.leaves(params))
+    if batch == 1 and actions <= FEW_SCORES and 0 < weights <= _TINY_MODEL:
+        return False
+    return sum(run.waves * (run.width - 1) for run in runs) >= _WORTH_A_WAVE * len(runs)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,25 +9,19 @@ import jax.numpy as jnp
 import mctx
 from jax import Array, lax
 
-from muzero.search.arrays import argmax, mask_logits, simulation_keys, take
-from muzero.search.loop import Forest, Rule, Select, Simulator, forest_of
-from muzero.search.nodes import Nodes, plant, to_tree, view
+from muzero.search import sequential
+from muzero.search.arrays import mask_logits, take
+from muzero.search.loop import Forest
+from muzero.search.nodes import Nodes, to_tree, view
 from muzero.search.qtransforms import QTransform, is_node_local, q_reader
-from muzero.search.reuse import graft
+from muzero.search.sequential import Setting
 
 # With less of the prior than this on legal actions, noise would drown what it says about them.
 _LEAST_LEGAL_MASS = 1e-4
 
 
-class _Setting(NamedTuple):
-    """The arrays that stay fixed during a search."""
-
-    params: Any
-    keys: Array
+class _Own(NamedTuple):
     action_key: Array
-    tie_order: Array  # [batch, actions]
-    invalid: Array | None
-    max_depth: Any
     pb_c_init: Any
     pb_c_base: Any
     temperature: Any
@@ -89,26 +83,16 @@ def timed_muzero_policy(
     It reads the clock between compiled calls, so call it outside `jax.jit`. Pass the same
     `recurrent_fn` and `qtransform` objects each time, or it compiles again.
     """
-    if max_simulations < 1:
-        raise ValueError(f"max_simulations is {max_simulations}; it must be at least 1.")
     deadline = clock() + seconds
     setting, forest = _compiled_begin(
         params, rng_key, root, max_simulations, invalid_actions, max_depth,
         dirichlet_fraction, dirichlet_alpha, pb_c_init, pb_c_base, temperature, subtree,
     )  # fmt: skip
-    if isinstance(forest.stale, jax.core.Tracer):
-        raise TypeError("timed_muzero_policy reads a clock: call it outside jit, vmap and scan.")
-    done, count, now = 0, 1, clock()
-    while count:
-        forest = _compiled_advance(setting, forest, done, done + count, recurrent_fn, qtransform)
-        jax.block_until_ready(forest)
-        done += count
-        before, now = now, clock()
-        if now >= deadline:
-            break
-        # Plan for half of the time left, since simulations slow down as the tree deepens.
-        affordable = (deadline - now) / 2 * count / max(now - before, 1e-9)
-        count = min(int(min(max(affordable, 1), 4 * count)), max_simulations - done)
+
+    def step(forest: Forest, start: int, stop: int) -> Forest:
+        return _compiled_advance(setting, forest, start, stop, recurrent_fn, qtransform)
+
+    forest = sequential.until(deadline, max_simulations, forest, step, clock)
     return _compiled_finish(setting, forest.nodes)
 
 
@@ -125,19 +109,14 @@ def _begin(
     pb_c_base: Any,
     temperature: Any,
     subtree: mctx.Tree | None,
-) -> tuple[_Setting, Forest]:
+) -> tuple[Setting, Forest]:
     action_key, noise_key, search_key = jax.random.split(key, 3)
     logits = _noisy_logits(noise_key, root.prior_logits, invalid, noise_fraction, noise_alpha)
-    nodes = plant(root.replace(prior_logits=logits))
-    if subtree is not None:
-        nodes = graft(nodes, subtree, invalid)
-    keys = simulation_keys(search_key, simulations)
-    tie_order = jax.random.bits(jax.random.fold_in(search_key, 3), logits.shape, jnp.uint8)
-    setting = _Setting(
-        params, keys, action_key, tie_order.astype(jnp.int32),
-        invalid, max_depth, pb_c_init, pb_c_base, temperature,
-    )  # fmt: skip
-    return setting, forest_of(nodes, len(logits), simulations)
+    root, own = (
+        root.replace(prior_logits=logits),
+        _Own(action_key, pb_c_init, pb_c_base, temperature),
+    )
+    return sequential.begin(params, search_key, root, simulations, invalid, max_depth, subtree, own)
 
 
 def _noisy_logits(
@@ -156,7 +135,7 @@ def _noisy_logits(
 
 
 def _advance(
-    setting: _Setting,
+    setting: Setting,
     forest: Forest,
     start: Any,
     stop: Any,
@@ -164,52 +143,33 @@ def _advance(
     qtransform: QTransform,
     loop_fn: mctx.LoopFn = lax.fori_loop,
 ) -> Forest:
-    batch = len(setting.tie_order)
-    roots = jnp.arange(batch, dtype=jnp.int32)
-
-    def best(rows: Array, scores: Array) -> Array:
-        return argmax(scores, take(setting.tie_order, lax.rem(rows, jnp.int32(batch))))
-
-    def scorer(nodes: Nodes) -> Callable[[Array], Array]:
-        read_q = q_reader(qtransform, nodes, batch, setting.invalid)
+    def scorer(setting: Setting, nodes: Nodes) -> Callable[[Array], Array]:
+        read_q = q_reader(qtransform, nodes, len(setting.tie_order), setting.invalid)
 
         def score(rows: Array) -> Array:
-            node = view(nodes, rows[:, None])
-            visits, base = node.node_visits, setting.pb_c_base
-            weight = jnp.sqrt(visits) * (setting.pb_c_init + jnp.log((visits + base + 1.0) / base))
+            node, own = view(nodes, rows[:, None]), setting.own
+            visits, base = node.node_visits, own.pb_c_base
+            weight = jnp.sqrt(visits) * (own.pb_c_init + jnp.log((visits + base + 1.0) / base))
             return read_q(rows) + weight * take(nodes.prior, rows) / (
                 node.children_visits[:, 0] + 1
             )
 
         return score
 
-    def selector(nodes: Nodes) -> Select:
-        score = scorer(nodes)
-        return lambda rows: best(rows, score(rows))
-
-    rule = Rule(selector, best if is_node_local(qtransform) else None)
-    simulator = Simulator(
-        setting.params, recurrent_fn, rule, setting.keys, batch, setting.max_depth
-    )
-
-    def simulate(simulation: Any, forest: Forest) -> Forest:
-        scores = scorer(forest.nodes)(roots)
-        if setting.invalid is not None:
-            scores = jnp.where(setting.invalid, -jnp.inf, scores)
-        return simulator.wave(forest, simulation, argmax(scores, setting.tie_order)[None])
-
-    return loop_fn(start, stop, simulate, forest)
+    first = (lambda setting, rows, logits: logits) if is_node_local(qtransform) else None
+    scoring = sequential.Scoring(scorer, first)
+    return sequential.advance(setting, forest, start, stop, recurrent_fn, scoring, loop_fn)
 
 
-def _finish(setting: _Setting, nodes: Nodes) -> mctx.PolicyOutput:
+def _finish(setting: Setting, nodes: Nodes) -> mctx.PolicyOutput:
     batch = len(setting.tie_order)
     roots = jnp.arange(batch, dtype=jnp.int32)
     weights = view(nodes, roots[:, None]).summary().visit_probs
     logits = _log(weights)
-    temperature = jnp.maximum(setting.temperature, jnp.finfo(logits.dtype).tiny)
+    temperature = jnp.maximum(setting.own.temperature, jnp.finfo(logits.dtype).tiny)
     logits = (logits - logits.max(-1, keepdims=True)) / temperature
     return mctx.PolicyOutput(
-        action=jax.random.categorical(setting.action_key, mask_logits(logits, setting.invalid)),
+        action=jax.random.categorical(setting.own.action_key, mask_logits(logits, setting.invalid)),
         action_weights=weights,
         search_tree=to_tree(nodes, batch, setting.invalid),
     )

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from muzero.errors import UsageError
-from muzero.training.trainer import State
+from muzero.training.state import State
 from muzero.weights import first_misfit, named_leaves, rebuild
 
 FORMAT = 1

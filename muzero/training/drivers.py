@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from muzero.dyna.model import DynaModel
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import environment_faults
@@ -16,7 +17,9 @@ from muzero.networks.modules import Networks
 from muzero.objectives.symmetries import Symmetries
 from muzero.settings import Config
 from muzero.training import tally
-from muzero.training.trainer import Schedule, State, Trainer
+from muzero.training.dyna import DynaTrainer
+from muzero.training.state import Schedule, State
+from muzero.training.trainer import Trainer
 from muzero.types import Decision, Timestep
 
 if TYPE_CHECKING:
@@ -40,11 +43,11 @@ class Driver:
 
     env: registry.Env
 
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Trainer | DynaTrainer) -> None:
         self.trainer = trainer
         self._seed = np.int32(trainer.config.seed)
         # It runs once, so optimising it would cost more than it saves.
-        self._init = jax.jit(self._first_state, compiler_options=_UNOPTIMISED)
+        self._init = jax.jit(self.first_state, compiler_options=_UNOPTIMISED)
         self.abstract_state: State = self._init.eval_shape(self._seed)
 
     def compile(self, pool: Executor) -> None:
@@ -59,7 +62,7 @@ class Driver:
     def close(self) -> None:
         pass
 
-    def _first_state(self, seed: Array) -> State:
+    def first_state(self, seed: Array) -> State:
         raise NotImplementedError
 
 
@@ -68,7 +71,7 @@ class CompiledDriver(Driver):
 
     env: CompiledEnv
 
-    def __init__(self, trainer: Trainer, env: CompiledEnv) -> None:
+    def __init__(self, trainer: Trainer | DynaTrainer, env: CompiledEnv) -> None:
         self.env = env
         super().__init__(trainer)
 
@@ -94,7 +97,7 @@ class CompiledDriver(Driver):
             state,
         )
 
-    def _first_state(self, seed: Array) -> State:
+    def first_state(self, seed: Array) -> State:
         env_key, key = jax.random.split(jax.random.PRNGKey(seed))
         episodes, timestep = self.env.reset(env_key, self.trainer.config.environment.count)
         state = self.trainer.init(key, episodes, timestep)
@@ -107,7 +110,7 @@ class HostedDriver(Driver):
 
     env: "HostedEnv"
 
-    def __init__(self, trainer: Trainer, env: "HostedEnv") -> None:
+    def __init__(self, trainer: Trainer | DynaTrainer, env: "HostedEnv") -> None:
         self.env = env
         super().__init__(trainer)
         self._batch = env.open(trainer.config.environment.count)
@@ -145,7 +148,7 @@ class HostedDriver(Driver):
     def close(self) -> None:
         self._batch.close()
 
-    def _first_state(self, seed: Array) -> State:
+    def first_state(self, seed: Array) -> State:
         timestep = self.env.blank(self.trainer.config.environment.count)
         return self.trainer.init(jax.random.PRNGKey(seed), None, timestep)
 
@@ -155,10 +158,10 @@ def prepare(
 ) -> Driver:
     """Builds the parts of a run. Nothing is compiled, allocated or written."""
     made = registry.make(env or config.env, config.environment)
-    symmetries = None
+    model, symmetries = make_model(config, made.spec, made.rules, networks), None
     if made.rules and made.spec.players == 2 and config.loss.symmetries:
         symmetries = Symmetries.of(made.rules.env, made.spec)
-    trainer = Trainer(make_model(config, made.spec, made.rules, networks), symmetries)
+    trainer = DynaTrainer(model) if isinstance(model, DynaModel) else Trainer(model, symmetries)
     if isinstance(made, CompiledEnv):
         return CompiledDriver(trainer, made)
     return HostedDriver(trainer, made)

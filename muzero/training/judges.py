@@ -15,7 +15,7 @@ from muzero.evaluation.matches import Match, contest
 from muzero.evaluation.players import AgentPlayer
 from muzero.evaluation.table import Player, RandomPlayer, Table
 from muzero.training.metrics import Metrics
-from muzero.training.trainer import Rivals, State
+from muzero.training.state import Rivals, State
 from muzero.types import Params
 
 

@@ -21,7 +21,7 @@ from muzero.training.drivers import Driver
 from muzero.training.judges import Judge, Verdict
 from muzero.training.metrics import MetricsLog, final_score, read_metrics
 from muzero.training.signals import deferred_signals
-from muzero.training.trainer import Schedule, State
+from muzero.training.state import Schedule, State
 
 # Calls stay short, for Ctrl-C and because XLA's memory on a CPU grows for as long as one runs.
 SECONDS_PER_CALL = 0.25
@@ -160,7 +160,7 @@ class Loop:
             "seconds": round(now, 3),
             "updates": int(learner.updates),
             "frames_per_second": round((step - self._logged[0]) / (now - self._logged[1]), 1),
-            "reward_unit": float(learner.params["reward_unit"]),
+            **{name: float(x) for name, x in learner.params.items() if name == "reward_unit"},
             **tally.means(learner.tally),
         }
         self._log.write(row)

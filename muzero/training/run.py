@@ -21,7 +21,7 @@ from muzero.training import checkpoints
 from muzero.training.drivers import Driver, prepare
 from muzero.training.judges import judge_for
 from muzero.training.loop import Loop
-from muzero.training.trainer import State
+from muzero.training.state import State
 
 MOST_POSITIONS = 2**30  # Replay's positions, and sums of two of them, are counted in 32 bits.
 
@@ -111,6 +111,9 @@ def _require_memory(config: Config, state: State) -> None:
             f"This run needs {total / 1e9:,.1f} GB, of which replay takes {replay / 1e9:,.1f} GB "
             f"for {config.replay.capacity:,} steps, but {free / 1e9:,.1f} GB is free. "
             "Lower replay.capacity."
+            if not config.is_dyna
+            else f"This run needs {total / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB is free. "
+            "Lower dyna.outcomes."
         )
     if config.replay.capacity > MOST_POSITIONS:
         raise UsageError(f"replay.capacity must be at most {MOST_POSITIONS:,}.")

@@ -25,18 +25,17 @@ class Tally(NamedTuple):
     fault: Array  # The first thing that went wrong, as an index into FAULTS; −1 if nothing has.
 
 
-def create(unroll: int, players: int) -> Tally:
-    """In self-play one side's return says nothing, so a game's length takes its place."""
-    names = [
-        "return" if players == 1 else "game_length",
-        "policy_entropy",
-        "gradient_norm",
-        "clipped_targets",
-    ]
-    shapes: dict[str, tuple[int, ...]] = dict.fromkeys(names + [f"{t}_loss" for t in TERMS], ())
-    shapes |= {"value_error": (unroll + 1,), "reward_error": (unroll,)}
+def create(outcome: str, **shapes: tuple[int, ...]) -> Tally:
+    """Has room for what `add_step` counts, and for figures of the given shapes."""
+    shapes |= {outcome: (), "policy_entropy": ()}
     sums = {name: jnp.zeros((2, *shape), jnp.float32) for name, shape in shapes.items()}
     return Tally(sums, jnp.int32(-1))
+
+
+def for_updates(outcome: str, unroll: int) -> Tally:
+    """Has room for what `add_update` counts too."""
+    scalars = dict.fromkeys(["gradient_norm", "clipped_targets", *(f"{t}_loss" for t in TERMS)], ())
+    return create(outcome, value_error=(unroll + 1,), reward_error=(unroll,), **scalars)
 
 
 def note(tally: Tally, faults: dict[str, Array]) -> Tally:
@@ -47,12 +46,11 @@ def note(tally: Tally, faults: dict[str, Array]) -> Tally:
 
 
 def add_step(
-    tally: Tally, moved: Array, decision: Decision, timestep: Timestep, score: Array
+    tally: Tally, moved: Array, decision: Decision, timestep: Timestep, outcome: str, score: Array
 ) -> Tally:
     entropy = jax.scipy.special.entr(decision.policy).sum(-1)
     tally = note(tally, {"search": ~all_finite(decision)} | environment_faults(timestep))
-    outcome = "return" if "return" in tally.sums else "game_length"
-    return _add(
+    return add(
         tally,
         {
             outcome: (jnp.sum(score * timestep.final), timestep.final.sum()),
@@ -68,7 +66,7 @@ def add_update(
     scalars["gradient_norm"] = gradient_norm
     tally = note(tally, {name: ~all_finite(value) for name, value in scalars.items()})
     playing = batch.playing.sum(-1)
-    return _add(
+    return add(
         tally,
         {name: (value, 1) for name, value in scalars.items()}
         | {
@@ -88,7 +86,7 @@ def means(tally: Tally) -> dict[str, Any]:
     }
 
 
-def _add(tally: Tally, amounts: dict[str, tuple[Array, Any]]) -> Tally:
+def add(tally: Tally, amounts: dict[str, tuple[Array, Any]]) -> Tally:
     added = {
         name: tally.sums[name] + jnp.array(pair, jnp.float32) for name, pair in amounts.items()
     }

@@ -1,82 +1,32 @@
 """Training as pure functions of one state: act, record, learn."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from muzero.models.base import Model
+from muzero.models.networked import Networked
 from muzero.objectives import targets
 from muzero.objectives.loss import unrolled_loss
 from muzero.objectives.symmetries import Symmetries
 from muzero.planning import plan
 from muzero.replay import priorities, ring
 from muzero.training import moments, optimizers, reward_unit, tally
-from muzero.types import Decision, Params, Row, Timestep
+from muzero.training.state import Learner, Rivals, Schedule, State
+from muzero.types import Decision, Row, Timestep
 
 VALUE_ERROR_RATE = 0.01  # Of the moving average that scales values in search.
 
 
-class Learner(NamedTuple):
-    """All that an update changes."""
-
-    params: Params
-    target: Any  # A moving average of the networks.
-    optimizer: optax.OptState
-    priorities: priorities.Priorities | None
-    updates: Array
-    tally: tally.Tally
-
-
-class Rivals(NamedTuple):
-    """The agents of the latest evaluations, newest first."""
-
-    params: tuple[Params, ...]
-    ratings: Array
-
-
-class State(NamedTuple):
-    """All that a run needs to go on."""
-
-    learner: Learner
-    replay: ring.Ring
-    rewards: reward_unit.RewardStatistics
-    episodes: Any  # A compiled environment's state; None for one on the host.
-    timestep: Timestep  # What the agent acts on next.
-    score: Array  # [environments]: the return of each episode so far, or a game's length.
-    steps: Array
-    owed: Array  # Updates earned by steps and not yet made.
-    key: Array  # Never changes: each use folds in its purpose and a counter.
-    champion: Params | None = None  # AlphaGo Zero: the strongest agent so far.
-    rivals: Rivals | None = None  # Only in a game for two.
-
-    @property
-    def agent(self) -> Params:
-        """The parameters that play, and that the run leaves behind."""
-        return self.champion or self.learner.params
-
-    def key_for(self, purpose: str, counter: Array) -> Array:
-        stream = ("act", "environment", "learn").index(purpose)
-        return jax.random.fold_in(self.key[stream], counter)
-
-
-class Schedule(NamedTuple):
-    """How far through its budget a run is. An argument, so a new budget needs no compilation."""
-
-    per_step: Any  # 1 / steps, or 0 when schedules follow the clock.
-    by_clock: Any
-
-    def progress(self, state: State) -> Array:
-        return jnp.minimum(state.steps * self.per_step + self.by_clock, 1)
-
-
 class Trainer:
-    def __init__(self, model: Model, symmetries: Symmetries | None = None) -> None:
+    def __init__(self, model: Networked, symmetries: Symmetries | None = None) -> None:
         self.model, self.config = model, model.config
         self._symmetries = symmetries
+        # In self-play one side's return says nothing.
+        self._outcome = "return" if model.spec.players == 1 else "game_length"
         self._history = model.spec.history
         self._optimizer = optimizers.direction(self.config.optimizer)
 
@@ -94,19 +44,14 @@ class Trainer:
             optimizer=self._optimizer.init(params["networks"]),
             priorities=priorities.create(length * count) if self.config.replay.priority else None,
             updates=jnp.int32(0),
-            tally=tally.create(self.config.unroll, self.model.spec.players),
+            tally=tally.for_updates(self._outcome, self.config.unroll),
         )
         rivals = self.config.evaluation.rivals if self.model.spec.players == 2 else 0
-        return State(
-            learner=learner,
-            replay=ring.create(self._row(episodes, timestep, decision, timestep), length),
-            rewards=reward_unit.create(count),
-            episodes=episodes,
-            timestep=timestep,
-            score=zeros,
-            steps=jnp.int32(0),
-            owed=jnp.float32(0),
-            key=keys[1:],
+        replay = ring.create(self._row(episodes, timestep, decision, timestep), length)
+        state = State.first(
+            learner, replay, reward_unit.create(count), episodes, timestep, keys[1:]
+        )
+        return state._replace(
             champion=params if self.config.algorithm == "alphago_zero" else None,
             rivals=Rivals((params,) * rivals, jnp.zeros(rivals)) if rivals else None,
         )
@@ -145,21 +90,11 @@ class Trainer:
             frames = self.model.spec.newest(timestep.observation)
             seen = moments.update(learner.params["moments"], frames, replay.written)
             learner = learner._replace(params=learner.params | {"moments": seen})
-        moved = ~state.timestep.final
-        gained = timestep.reward if self.model.spec.players == 1 else 1
-        score = jnp.where(moved, state.score + gained, 0)
-        counted = tally.add_step(learner.tally, moved, decision, timestep, score)
-        steps = state.steps + moved.sum(dtype=jnp.int32)
-        warm = (steps >= config.replay.warmup) & (replay.written >= config.window + self._history)
-        return state._replace(
-            learner=learner._replace(tally=counted),
-            replay=replay,
-            rewards=rewards,
-            timestep=timestep,
-            score=score,
-            steps=steps,
-            owed=state.owed + warm * moved.sum() * config.optimizer.updates_per_step,
-        )
+        after = state._replace(learner=learner).after(decision, timestep, self._outcome)
+        warm = replay.written >= config.window + self._history
+        warm &= after.steps >= config.replay.warmup
+        earned = warm * (after.steps - state.steps) * config.optimizer.updates_per_step
+        return after._replace(replay=replay, rewards=rewards, owed=state.owed + earned)
 
     def learn(self, state: State, schedule: Schedule) -> State:
         """Makes the whole number of updates that are owed."""

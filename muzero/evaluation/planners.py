@@ -1,0 +1,157 @@
+"""The players `rollout:N` and `uct:N`, which plan at each move and learn nothing."""
+
+import dataclasses
+import math
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from muzero import config, search
+from muzero.agent import Agent
+from muzero.envs.compiled import CompiledEnv
+from muzero.envs.rules import ABSTRACT_KEY
+from muzero.errors import UsageError, suggest
+from muzero.evaluation.table import Boards, Player
+from muzero.models.base import Model
+from muzero.models.rules import BareRules
+from muzero.settings import setting
+from muzero.types import Decision
+
+KINDS = ("rollout", "uct")
+MOST = 10**7  # Simulations or trials.
+MEMORY = 2**28  # Bytes of trees or rollouts at once. Fewer games are played together to fit.
+FASTEST = 100_000  # Simulations a second that a timed search keeps room for.
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """What may follow a planner's budget, as in `uct:1000,epsilon=0.1,exploration=0`."""
+
+    agent: str = setting("", "Plan in this agent's model, and roll out by its policy.")
+    discount: float = setting(1.0, "γ, unless an agent's model has its own.", high=1)
+    max_steps: int = setting(1000, "A rollout is cut off here.", high=10**6)
+    tolerance: float = setting(0.0, "`rollout`: stop once every standard error is below this.")
+    exploration: float = setting(2**0.5, "`uct`: the weight of UCB's bonus.")
+    epsilon: float = setting(0.0, "`uct`: the chance of a random action in the tree.", high=1)
+    rollouts: int = setting(1, "`uct`: rollouts from each leaf, in parallel.", low=1, high=10**4)
+    by_value: bool = setting(False, "`uct`: play the best move, not the most visited.")
+    keep: bool = setting(True, "`uct`: keep the subtree, over the true rules of a game for two.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """A planner's name, read. It has a `count` or `seconds`."""
+
+    kind: str
+    count: int
+    seconds: float | None
+    options: Options
+
+    @classmethod
+    def read(cls, name: object) -> "Order | None":
+        kind, colon, rest = str(name).partition(":")
+        if not (isinstance(name, str) and colon and kind in KINDS):
+            return None
+        budget, *words = (word.strip() for word in rest.split(","))
+        try:
+            size = float(budget.removesuffix("s"))
+        except ValueError:
+            size = math.nan
+        is_time = budget.endswith("s")
+        if not (0 < size <= MOST and (is_time or size % 1 == 0)):
+            raise UsageError(
+                f"{name} needs a count from 1 to {MOST:,} or a time: {kind}:1000 or {kind}:0.5s."
+            )
+        known, options = dict(config.schema(Options)), {}
+        for key, value in config.parse_overrides(words).items():
+            if key not in known:
+                raise UsageError(f"{kind} has no option {key!r}. {suggest(key, known)}")
+            options[key] = config.check_one(key, value, *known[key])
+        return cls(kind, 0 if is_time else int(size), size if is_time else None, Options(**options))
+
+
+class Planner(Player):
+    def __init__(self, order: Order, game: CompiledEnv, agent: Agent | None) -> None:
+        self._order, self._options = order, order.options
+        self._model: Model = agent.model if agent else BareRules(game.rules, order.options.discount)
+        self._params = agent.params if agent else {}
+        self._policy = search.by_prior if agent else search.at_random
+        # A subtree is of no use if chance, or a learned model, may have got its root wrong.
+        is_exact = game.spec.players == 2 and (not agent or agent.config.knows_rules)
+        self._keeps = order.kind == "uct" and order.options.keep and is_exact
+        self._subtree: Any = None
+        self._slack = 0.0  # The seconds by which a timed move outlasts its search.
+        self._root = jax.jit(self._root_of)
+
+        boards = Boards(*jax.eval_shape(lambda key: game.reset(key, 1), ABSTRACT_KEY))
+        root = jax.tree.leaves(self._root.eval_shape(self._params, boards))
+        node = sum(x.size * x.dtype.itemsize for x in root) + 32 * game.spec.num_actions
+        self._count = order.count or MOST
+        if order.kind == "uct" and order.seconds:
+            self._count = max(min(int(FASTEST * order.seconds), MEMORY // node), 1)
+        lanes = self._count if order.kind == "uct" else game.spec.num_actions
+        if node * lanes > 8 * MEMORY:
+            raise UsageError(f"This game allows at most uct:{8 * MEMORY // node}, for its memory.")
+        self.most_at_once = 1 if order.seconds else min(max(MEMORY // (node * lanes), 1), 128)
+
+    def begin(self) -> None:
+        self._subtree = None
+
+    def observe(self, actions: np.ndarray) -> None:
+        if self._subtree is not None:
+            self._subtree = _subtree_after(self._subtree, actions, self._count)
+
+    def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
+        jax.block_until_ready(self._subtree)
+        began, options, seconds = time.monotonic(), self._options, self._order.seconds
+        root, legal = self._root(self._params, boards), boards.timestep.legal
+        invalid = None if legal is None else ~np.asarray(legal)
+        arguments = (self._params, key, root, self._model.recurrent_fn, self._count, invalid)
+        shared: dict[str, Any] = {"policy": self._policy, "max_steps": options.max_steps}
+        if seconds:
+            shared["seconds"] = seconds - self._slack
+        if self._order.kind == "rollout":
+            found = search.rollout_policy(*arguments, tolerance=options.tolerance, **shared)
+            self.decision = _best_of(found.action, found.qvalues)
+        else:
+            if self._keeps and self._subtree is None:
+                self._subtree = _empty_subtree(root, self._count)
+            output = search.uct_policy(
+                *arguments,
+                exploration=options.exploration,
+                epsilon=options.epsilon,
+                rollouts=options.rollouts,
+                by_value=options.by_value,
+                subtree=self._subtree,
+                **shared,
+            )
+            self._subtree = output.search_tree if self._keeps else None
+            self.decision = Decision(output.action, output.action_weights, _value(output))
+        actions = np.asarray(self.decision.action)
+        if seconds and (late := time.monotonic() - began - seconds) < seconds:  # Else it compiled.
+            self._slack = max(self._slack + late, 0)
+        return actions
+
+    def _root_of(self, params: Any, boards: Boards) -> Any:
+        position = self._model.position(boards.timestep.observation, boards.episodes.state)
+        return self._model.root(params, position)
+
+
+_subtree_after = jax.jit(search.subtree_after, static_argnums=2)
+_empty_subtree = jax.jit(search.empty_subtree, static_argnums=1)
+
+
+@jax.jit
+def _best_of(action: Array, qvalues: Array) -> Decision:
+    return Decision(action, jax.nn.one_hot(action, qvalues.shape[1]), qvalues.max(1))
+
+
+@jax.jit
+def _value(output: Any) -> Array:
+    return jnp.take_along_axis(output.search_tree.summary().qvalues, output.action[:, None], 1)[
+        :, 0
+    ]

@@ -1,0 +1,84 @@
+"""What MuZero's and AlphaZero's models share: the networks h and f."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.errors import UsageError
+from muzero.models.base import Guess, Model
+from muzero.networks.heads import scalar_head
+from muzero.networks.modules import Networks, Prediction
+from muzero.settings import Config
+from muzero.spaces import Field, Spec, image_axes
+from muzero.types import Observation, Params
+
+
+class Networked(Model):
+    """Parameters are `{"networks": ..., "reward_unit": ..., "value_error": ...}`. Only the networks
+    are trained. They work in multiples of the reward unit, as does the value error, which tells
+    search how large a difference between values is worth acting on. With
+    `network.standardise`, "moments" holds the observations' running mean and variance.
+    """
+
+    def __init__(self, config: Config, spec: Spec, networks: Networks | None = None) -> None:
+        settings = config.network
+        if (settings.kind == "custom") != (networks is not None):
+            raise UsageError(
+                "This agent has its own networks (network.kind is 'custom'). Pass them from "
+                "Python, as networks=."
+                if networks is None
+                else "This agent has the built-in networks, so leave networks= out."
+            )
+        self.config, self.spec = config, spec
+        self.value_head = scalar_head(settings.value_bins, settings.support)
+        self.h, self._g_body, prediction = Networks(*networks or ()).completed(settings, spec)
+        self.f = Prediction(prediction, spec.num_actions, self.value_head.size)
+
+    def init(self, key: Array) -> Params:
+        keys = jax.random.split(key, 4)
+        state, h = self.h.init_with_output(keys[0], self.spec.encode(self.spec.blank(1)))
+        variables = {"representation": h, "prediction": self.f.init(keys[2], state)}
+        variables |= self._init_others(keys[1::2], state)
+        networks = {name: part["params"] for name, part in variables.items() if "params" in part}
+        params = {
+            "networks": networks,
+            "reward_unit": jnp.float32(1),
+            "value_error": jnp.float32(1),
+        }
+        if self.config.network.standardise:
+            params["moments"] = jax.tree.map(self._blank_moments, self.spec.observation)
+        return params
+
+    def _init_others(self, keys: Array, state: Array) -> dict[str, Any]:
+        return {}
+
+    def _blank_moments(self, field: Field) -> Array | None:
+        # A glimpse finds an object by the empty cells around it being 0.
+        is_grid = self.config.network.glimpse and image_axes(field.shape) and not field.pixels
+        return jnp.zeros((2, *field.shape), jnp.float32) if field.varies and not is_grid else None
+
+    def guess(self, params: Params, state: Array) -> Guess:
+        """What f makes of an output of h or g."""
+        policy_logits, output = self.apply_f(params, state)
+        return Guess(policy_logits, self.value_head.predict(output) * reward_unit(params))
+
+    # The networks' raw outputs, which the loss is written in.
+
+    def apply_h(self, params: Params, observations: Observation) -> tuple[Any, Any]:
+        """The latent, and the sum of what h has sown in the collection "losses"."""
+        inputs = self.spec.encode(observations, params.get("moments"))
+        state, sown = self.h.apply(variables(params, "representation"), inputs, mutable="losses")
+        return state, sum(map(jnp.mean, jax.tree.leaves(sown)))
+
+    def apply_f(self, params: Params, state: Array) -> Any:
+        return self.f.apply(variables(params, "prediction"), state)
+
+
+def variables(params: Params, name: str) -> dict[str, Any]:
+    return {"params": params["networks"].get(name, {})}
+
+
+def reward_unit(params: Params) -> Array:
+    return jax.lax.stop_gradient(params["reward_unit"])

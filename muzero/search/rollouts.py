@@ -1,0 +1,186 @@
+"""The rollout algorithm: an action is worth the mean return of the games played out after it."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import mctx
+from jax import Array, lax
+
+from muzero.search.arrays import argmax
+from muzero.search.sequential import until
+
+RolloutPolicy = Callable[[Any, Array, Array, Any], Array]  # (params, key, logits, embedding)
+
+NEGLIGIBLE = 1e-3  # A rollout ends when the discounts so far multiply to less than this.
+LEAST_TO_SETTLE = 32  # Fewer trials say too little about their own spread.
+LANES = 4096  # Of rollouts in one round, unless one trial of every action needs more.
+
+
+def is_legal(logits: Array) -> Array:
+    """A model marks an action illegal by the lowest logit there is, or by −∞."""
+    return logits > jnp.finfo(logits.dtype).min / 2
+
+
+def by_prior(params: Any, key: Array, logits: Array, embedding: Any) -> Array:
+    """Draws from the model's policy."""
+    return jax.random.categorical(key, logits)
+
+
+def at_random(params: Any, key: Array, logits: Array, embedding: Any) -> Array:
+    """Draws evenly from the legal actions."""
+    so_far = jnp.cumsum(is_legal(logits), -1)
+    draw = jax.random.uniform(key, (len(logits), 1)) * so_far[:, -1:]
+    return jnp.sum(so_far[:, :-1] <= draw, -1, dtype=jnp.int32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollouts:
+    """A `recurrent_fn` whose values are the mean return of `count` rollouts in another.
+
+    A rollout that is cut off after `max_steps` ends on the model's own value.
+    """
+
+    recurrent_fn: mctx.RecurrentFn
+    policy: RolloutPolicy = at_random
+    max_steps: int = 1000
+    count: int = 1
+
+    def __call__(
+        self, params: Any, key: Array, action: Array, embedding: Any
+    ) -> tuple[mctx.RecurrentFnOutput, Any]:
+        step_key, key = jax.random.split(key)
+        step, embedding = self.recurrent_fn(params, step_key, action, embedding)
+        start = jax.tree.map(lambda x: jnp.repeat(x, self.count, 0), (step, embedding))
+        returns = self._play_out(params, key, *start).reshape(-1, self.count)
+        return step.replace(value=returns.mean(1).astype(step.value.dtype)), embedding
+
+    def _play_out(
+        self, params: Any, key: Array, first: mctx.RecurrentFnOutput, embedding: Any
+    ) -> Array:
+        def going(carry: tuple[Any, ...]) -> Array:
+            steps, weight, *_ = carry
+            return (steps < self.max_steps) & jnp.any(weight != 0)
+
+        def move(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            steps, weight, total, logits, _, embedding = carry
+            choice_key, step_key = jax.random.split(jax.random.fold_in(key, steps))
+            action = self.policy(params, choice_key, logits, embedding)
+            step, embedding = self.recurrent_fn(params, step_key, action, embedding)
+            total += jnp.where(weight != 0, weight * step.reward, 0)
+            weight *= jnp.where(jnp.abs(weight * step.discount) < NEGLIGIBLE, 0, step.discount)
+            return steps + 1, weight, total, step.prior_logits, step.value, embedding
+
+        weight = jnp.float32(first.discount != 0)
+        start = (0, weight, jnp.zeros_like(weight), first.prior_logits, first.value, embedding)
+        _, weight, total, _, value, _ = lax.while_loop(going, move, start)
+        return total + jnp.where(weight != 0, weight * value, 0)
+
+
+class RolloutOutput(NamedTuple):
+    action: Array
+    qvalues: Array  # [batch, actions]; −∞ where illegal.
+    standard_errors: Array
+    trials: Array  # Of each action.
+
+
+class _Sums(NamedTuple):
+    trials: Array
+    mean: Array  # [batch, actions]
+    squares: Array  # Of the distances from the mean.
+
+    @property
+    def standard_errors(self) -> Array:
+        return jnp.sqrt(self.squares / jnp.maximum(self.trials * (self.trials - 1.0), 1))
+
+
+def rollout_policy(
+    params: Any,
+    rng_key: Array,
+    root: mctx.RootFnOutput,
+    recurrent_fn: mctx.RecurrentFn,
+    num_trials: int,
+    invalid_actions: Array | None = None,
+    *,
+    policy: RolloutPolicy = at_random,
+    max_steps: int = 1000,
+    tolerance: float = 0.0,
+    seconds: float | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> RolloutOutput:
+    """Tries every legal action `num_trials` times, in parallel, and picks the best on average.
+
+    It stops sooner once every standard error is below `tolerance`, or after `seconds`. With
+    `seconds`, call it outside `jax.jit`. `recurrent_fn` must take a batch of any size.
+    """
+    deadline = clock() + seconds if seconds is not None else None
+    if num_trials < 1:
+        raise ValueError(f"num_trials is {num_trials}; it must be at least 1.")
+    legal = is_legal(root.prior_logits)
+    if invalid_actions is not None:
+        legal &= invalid_actions == 0
+    at_once = max(LANES // legal.size, 1)
+    if tolerance or seconds is not None:
+        at_once = min(at_once, LEAST_TO_SETTLE)
+    rounds = -(-num_trials // at_once)
+    trials = _Trials(
+        Rollouts(recurrent_fn, policy, max_steps), num_trials, -(-num_trials // rounds)
+    )
+    step = functools.partial(_advance, trials, params, rng_key, root.embedding, legal, tolerance)
+    sums = _Sums(jnp.int32(0), jnp.zeros(legal.shape), jnp.zeros(legal.shape))
+    sums = step(sums, 0, rounds) if deadline is None else until(deadline, rounds, sums, step, clock)
+    return _choose(rng_key, sums, legal)
+
+
+class _Trials(NamedTuple):
+    rollouts: Rollouts
+    total: int
+    at_once: int
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _advance(
+    trials: _Trials,
+    params: Any,
+    key: Array,
+    embedding: Any,
+    legal: Array,
+    tolerance: Any,
+    sums: _Sums,
+    start: Any,
+    stop: Any,
+) -> _Sums:
+    shape = (*legal.shape, trials.at_once)
+    # An illegal action's lanes play a legal one, so the model never sees it.
+    actions = jnp.where(legal, jnp.arange(legal.shape[1]), jnp.argmax(legal, 1)[:, None])
+    lanes = jax.tree.map(lambda x: jnp.repeat(x, shape[1] * shape[2], 0), embedding)
+
+    def going(carry: tuple[Array, _Sums]) -> Array:
+        number, sums = carry
+        settled = jnp.all((sums.standard_errors < tolerance) | ~legal)
+        return (number < stop) & ~(settled & (sums.trials >= LEAST_TO_SETTLE))
+
+    def one_round(carry: tuple[Array, _Sums]) -> tuple[Array, _Sums]:
+        number, sums = carry
+        tried = jnp.repeat(actions.ravel(), trials.at_once)
+        step, _ = trials.rollouts(params, jax.random.fold_in(key, number), tried, lanes)
+        returns = (step.reward + step.discount * step.value).reshape(shape)
+        counts = sums.trials + jnp.arange(trials.at_once) < trials.total
+        total = sums.trials + counts.sum(dtype=jnp.int32)
+        before = counts * (returns - sums.mean[..., None])
+        mean = sums.mean + before.sum(-1) / total
+        squares = sums.squares + jnp.sum(before * (returns - mean[..., None]), -1)
+        return number + 1, _Sums(total, mean, jnp.maximum(squares, 0))
+
+    return lax.while_loop(going, one_round, (start, sums))[1]
+
+
+@jax.jit
+def _choose(key: Array, sums: _Sums, legal: Array) -> RolloutOutput:
+    qvalues = jnp.where(legal, sums.mean, -jnp.inf)
+    action = argmax(qvalues, jax.random.bits(key, legal.shape, jnp.uint8).astype(jnp.int32))
+    return RolloutOutput(action, qvalues, sums.standard_errors, sums.trials)

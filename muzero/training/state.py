@@ -1,0 +1,90 @@
+"""The one pytree that holds a run, whatever the algorithm."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.replay import priorities
+from muzero.training import tally
+from muzero.types import Decision, Params, Timestep
+
+
+class Learner(NamedTuple):
+    """All that an update changes."""
+
+    params: Params
+    target: Any  # A moving average of the networks.
+    optimizer: Any
+    priorities: priorities.Priorities | None
+    updates: Array
+    tally: tally.Tally
+
+
+class Rivals(NamedTuple):
+    """The agents of the latest evaluations, newest first."""
+
+    params: tuple[Params, ...]
+    ratings: Array
+
+
+class State(NamedTuple):
+    """All that a run needs to go on."""
+
+    learner: Learner
+    replay: Any  # A ring, or Dyna's memory. Its `written` counts steps of the whole batch.
+    rewards: Any
+    episodes: Any  # A compiled environment's state; None for one on the host.
+    timestep: Timestep  # What the agent acts on next.
+    score: Array  # [environments]: the return of each episode so far, or a game's length.
+    steps: Array
+    owed: Array  # Updates earned by steps and not yet made.
+    key: Array  # Never changes: each use folds in its purpose and a counter.
+    champion: Params | None = None  # AlphaGo Zero: the strongest agent so far.
+    rivals: Rivals | None = None  # Only in a game for two.
+
+    @classmethod
+    def first(
+        cls,
+        learner: Learner,
+        replay: Any,
+        rewards: Any,
+        episodes: Any,
+        timestep: Timestep,
+        key: Array,
+    ) -> "State":
+        score = jnp.zeros(len(timestep.final), jnp.float32)
+        steps, owed = jnp.int32(0), jnp.float32(0)
+        return cls(learner, replay, rewards, episodes, timestep, score, steps, owed, key)
+
+    def after(self, decision: Decision, timestep: Timestep, outcome: str) -> "State":
+        """Counts a step. An episode's `outcome` is its "return" or its "game_length"."""
+        moved = ~self.timestep.final
+        score = jnp.where(moved, self.score + (timestep.reward if outcome == "return" else 1), 0)
+        counted = tally.add_step(self.learner.tally, moved, decision, timestep, outcome, score)
+        return self._replace(
+            learner=self.learner._replace(tally=counted),
+            timestep=timestep,
+            score=score,
+            steps=self.steps + moved.sum(dtype=jnp.int32),
+        )
+
+    @property
+    def agent(self) -> Params:
+        """The parameters that play, and that the run leaves behind."""
+        return self.champion or self.learner.params
+
+    def key_for(self, purpose: str, counter: Array) -> Array:
+        stream = ("act", "environment", "learn").index(purpose)
+        return jax.random.fold_in(self.key[stream], counter)
+
+
+class Schedule(NamedTuple):
+    """How far through its budget a run is. An argument, so a new budget needs no compilation."""
+
+    per_step: Any  # 1 / steps, or 0 when schedules follow the clock.
+    by_clock: Any
+
+    def progress(self, state: State) -> Array:
+        return jnp.minimum(state.steps * self.per_step + self.by_clock, 1)
