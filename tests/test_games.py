@@ -4,7 +4,7 @@ from functools import partial
 
 import jax
 import numpy as np
-import pgx
+import pgx.go
 import pytest
 
 import muzero

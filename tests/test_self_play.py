@@ -42,8 +42,8 @@ def run(tmp_path_factory):
     return folder
 
 
-def saved_state(run):
-    driver = prepare(config.build(ZERO))
+def saved_state(run, driver=None):
+    driver = driver or prepare(config.build(ZERO))
     return driver, checkpoints.restore(
         checkpoints.latest(run / "checkpoints"), driver.abstract_state
     )[0]
@@ -68,7 +68,7 @@ def test_a_rejected_challenger_generates_no_data(run):
         driver.compile(pool)
 
     def replay_after(change):
-        state = change(saved_state(run)[1])
+        state = change(saved_state(run, driver)[1])
         return driver.advance(state, Schedule(np.float32(0), np.float32(0)), 8, 10**9).replay
 
     def spoiled(params):

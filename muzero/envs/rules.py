@@ -66,13 +66,14 @@ class Rules:
         """A batch of states in the types that a step gives, or an error that says why not."""
         first = jax.eval_shape(self.env.reset, ABSTRACT_KEY)
         like = jax.eval_shape(self.env.step, first, np.int32(0), ABSTRACT_KEY)[0]
-        if jax.tree.structure(states) == jax.tree.structure(like):
-            given, wanted = jax.tree.leaves(states), jax.tree.leaves(like)
-            batch = np.shape(given[0])[:1]
+        # Parts are matched by name, as a file that is imported twice defines two classes.
+        given, wanted = (dict(jax.tree.leaves_with_path(each)) for each in (states, like))
+        if given.keys() == wanted.keys():
+            pairs = [(jnp.asarray(given[name], x.dtype), x.shape) for name, x in wanted.items()]
+            batch = pairs[0][0].shape[:1]
             # A compact state has emptied some arrays.
-            fits = (np.shape(x) in (batch + y.shape, (*batch, 0)) for x, y in zip(given, wanted))  # noqa: B905
-            if batch and all(fits):
-                return jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), states, like)
+            if batch and all(x.shape in (batch + shape, (*batch, 0)) for x, shape in pairs):
+                return jax.tree.unflatten(jax.tree.structure(like), [x for x, _ in pairs])
         raise UsageError(
             "This agent searches the game's true rules, so it takes a batch of that game's "
             "states, not observations. For a single state, add a leading axis to its arrays."
