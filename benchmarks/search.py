@@ -32,6 +32,12 @@ OTHER_GRID: list[Shape] = [
 POLICIES = {"gumbel": "gumbel_muzero_policy", "puct": "muzero_policy"}
 
 
+def random_shapes(count: int) -> list[Shape]:
+    """Log-uniform: batches from 1 to 1,024, 2 to 128 actions, 8 to 256 simulations."""
+    draws = np.random.default_rng(0).uniform((0, 1, 3), (10, 7, 8), (count, 3))
+    return [(batch, actions, n) for batch, actions, n in np.rint(2**draws).astype(int).tolist()]
+
+
 def recurrent_fn(
     params: dict[str, Array], key: Array, action: Array, embedding: Array
 ) -> tuple[mctx.RecurrentFnOutput, Array]:
@@ -171,12 +177,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--policy", choices=POLICIES, help="only this search")
     add("--illegal", action="store_true", help="a random third of the root actions is illegal")
     add("--other-shapes", action="store_true", help="a second grid, of less usual shapes")
+    add("--random-shapes", type=int, default=0, metavar="N", help="so many shapes, drawn by seed 0")
     add("--shape", type=int, nargs=3, action="append", metavar=("BATCH", "ACTIONS", "SIMULATIONS"))
     add("--whole-tree", action="store_true", help="return the tree, not just the root's value")
     add("--seconds", type=float, default=0.5, help="how long to time each row")
     args = parser.parse_args(argv)
     rows = measure(
-        args.shape or (OTHER_GRID if args.other_shapes else GRID),
+        args.shape
+        or random_shapes(args.random_shapes)
+        or (OTHER_GRID if args.other_shapes else GRID),
         [args.policy] if args.policy else list(POLICIES),
         illegal=args.illegal,
         seconds=args.seconds,

@@ -61,7 +61,7 @@ def measure(training: Training) -> Row:
 
 
 def sampling_seconds(training: Training) -> float:
-    sample = training.driver.trainer.sample
+    sample = learning.sample
     return _seconds_each(training, lambda state, key: (state, sample(state, state.learner, key)))
 
 
@@ -69,7 +69,7 @@ def update_seconds(training: Training) -> float:
     """Its sampling included."""
 
     def update(state: State, key: Array) -> tuple[State, Any]:
-        learner = training.driver.trainer.update(state, jnp.float32(0), state.learner)
+        learner = learning.update(state, jnp.float32(0), state.learner)
         return state._replace(learner=learner), None
 
     return _seconds_each(training, update)

@@ -1,7 +1,9 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
 import argparse
+import ctypes
 import json
+import platform
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -10,8 +12,10 @@ from pathlib import Path
 import muzero
 from muzero import config
 from muzero.errors import UsageError, exit_status
+from muzero.settings import ATARI
 
 CACHE_BYTES = 2**30
+MALLOC_OPTIONS = {-8: 1, -3: 2**28, -1: 2**29}  # M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD
 PLAYERS = "a run, a weights file, pretrained:NAME, random, rollout:N or uct:N"
 
 
@@ -88,13 +92,19 @@ def _parser() -> argparse.ArgumentParser:
 def _train(options: argparse.Namespace) -> None:
     """Train an agent."""
     overrides = config.parse_overrides(options.settings)
-    config.read(options.config, overrides)  # Reports a typo before JAX is imported.
+    settings = config.read(options.config, overrides)  # Reports a typo before JAX is imported.
+    _keep_scratch_memory(settings.env)
     _cache_compilations()
     muzero.train(options.config, overrides, out=options.out)
 
 
 def _resume(options: argparse.Namespace) -> None:
     """Go on with a run from its last checkpoint."""
+    from muzero.folder import RunFolder
+
+    folder = RunFolder(options.run)
+    folder.require_run()
+    _keep_scratch_memory(folder.read_config().env)
     _cache_compilations()
     muzero.resume(options.run, config.parse_overrides(options.settings))
 
@@ -179,6 +189,16 @@ def _presets(options: argparse.Namespace) -> None:
     print(
         "Shipped agents:", *(f"  pretrained:{name}" for name in config.pretrained_names()), sep="\n"
     )
+
+
+def _keep_scratch_memory(env: str) -> None:
+    """An update on Atari's frames needs more scratch memory than glibc keeps between calls.
+
+    Faulting it in anew each time takes a quarter of a run. This must come before JAX's threads.
+    """
+    if env.startswith(ATARI) and platform.libc_ver()[0] == "glibc":
+        for option, value in MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _cache_compilations() -> None:

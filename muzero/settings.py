@@ -59,6 +59,10 @@ class Environment:
     frame_skip: int = setting(4, "Atari: frames for each step.", low=1, high=60, fixed=True)
     max_pool: bool = setting(True, "Atari: show the brighter of the last two frames.", fixed=True)
     frame_size: int = setting(84, "Atari: a frame's width and height.", low=8, high=256, fixed=True)
+    crop_top: float = setting(
+        0.0, "Atari: the share of the screen left out at the top.", high=0.4, fixed=True
+    )
+    crop_bottom: float = setting(0.0, "The same at the bottom.", high=0.4, fixed=True)
     grey: bool = setting(True, "Atari: grey frames, not RGB.", fixed=True)
     noops: int = setting(30, "Atari: most idle frames, drawn at random, before a game.", high=1000)
     life_loss: bool = setting(

@@ -56,17 +56,21 @@ class OutcomeFunction:
         return self._network.init(key, *jnp.zeros((2, 1), jnp.int32))["params"]
 
     def draw(self, params: Any, key: Array, state: Array, action: Array) -> Outcome:
-        logits, rewards = self._network.apply({"params": params}, state, action)
+        logits, rewards = self._read(params, state, action)
         so_far = jnp.cumsum(jax.nn.softmax(logits), -1)
         drawn = jnp.sum(so_far[:, :-1] <= jax.random.uniform(key, (len(state), 1)), -1)
         return Outcome(drawn // 2, rewards[jnp.arange(len(state)), drawn], jnp.float32(drawn % 2))
 
+    def _read(self, params: Any, state: Array, action: Array) -> Any:
+        return self._network.apply({"params": params}, state, action)
+
     def loss(self, params: Any, state: Array, action: Array, outcome: Outcome) -> Array:
-        logits, rewards = self._network.apply({"params": params}, state, action)
+        logits, rewards = self._read(params, state, action)
         real = 2 * outcome.state + jnp.int32(outcome.goes_on)
         surprise = optax.softmax_cross_entropy_with_integer_labels(logits, real)
         return jnp.mean(surprise + (rewards[jnp.arange(len(state)), real] - outcome.reward) ** 2)
 
 
 def or_untried(tried: Array, state: Array, outcome: Outcome) -> Outcome:
-    return jax.tree.map(lambda a, b: jnp.where(tried, a, b), outcome, Outcome(state, 0.0, 1.0))  # type: ignore[arg-type]
+    stays = (state, 0.0, 1.0)
+    return Outcome(*(jnp.where(tried, *pair) for pair in zip(outcome, stays, strict=True)))

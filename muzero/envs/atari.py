@@ -18,6 +18,9 @@ class Atari(VectorWrapper):
         game = _rom(name)
         from ale_py.vector_env import AtariVectorEnv
 
+        height = round(settings.frame_size / (1 - settings.crop_top - settings.crop_bottom))
+        top = min(round(height * settings.crop_top), height - settings.frame_size)
+        self._rows = slice(top, top + settings.frame_size)
         super().__init__(
             AtariVectorEnv(
                 game,
@@ -26,7 +29,7 @@ class Atari(VectorWrapper):
                     settings.max_steps * settings.frame_skip or ATARI_FRAMES, 2**31 - 1
                 ),
                 repeat_action_probability=settings.sticky_actions,
-                img_height=settings.frame_size,
+                img_height=height,
                 img_width=settings.frame_size,
                 grayscale=settings.grey,
                 stack_num=1,
@@ -47,14 +50,17 @@ class Atari(VectorWrapper):
             seed = np.array(seed) % 2**31  # ALE's seeds are signed.
         frames, info = self.env.reset(seed=seed, options=options)
         self._lives = info["lives"]
-        return frames.reshape(self._shape), info
+        return self._cropped(frames), info
 
     def step(self, actions: Any) -> tuple[np.ndarray, Any, Any, Any, dict]:
         frames, reward, terminated, truncated, info = self.env.step(np.asarray(actions, np.int32))
         if self._marks_lives:
             info["life_lost"] = info["lives"] < self._lives
         self._lives = np.where(terminated | truncated, -1, info["lives"])
-        return frames.reshape(self._shape), reward, terminated, truncated, info
+        return self._cropped(frames), reward, terminated, truncated, info
+
+    def _cropped(self, frames: np.ndarray) -> np.ndarray:
+        return frames[:, 0, self._rows].reshape(self._shape)
 
 
 def _rom(name: str) -> str:

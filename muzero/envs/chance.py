@@ -28,7 +28,7 @@ def require_no_chance(env: Any) -> None:
             return (one[0], over | (one[2] == 0) | one[3]), differs & ~over
 
         first = jax.tree.map(lambda x: x[0], rules.conform(jax.vmap(env.reset)(key[None])))
-        return jax.lax.scan(turn, (first, False), jax.random.split(key, MOVES))[1].any()
+        return jax.lax.scan(turn, (first, jnp.bool_(False)), jax.random.split(key, MOVES))[1].any()
 
     if jax.jit(jax.vmap(game))(jax.random.split(jax.random.PRNGKey(0), GAMES)).any():
         raise UsageError(

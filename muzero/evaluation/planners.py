@@ -24,7 +24,7 @@ from muzero.types import Decision
 KINDS = ("rollout", "uct")
 MOST = 10**7  # Simulations or trials.
 MEMORY = 2**28  # Bytes of trees or rollouts at once. Fewer games are played together to fit.
-FASTEST = 100_000  # Simulations a second that a timed search keeps room for.
+FASTEST = 200_000  # Simulations a second that a timed search keeps room for.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +84,7 @@ class Planner(Player):
         is_exact = game.spec.players == 2 and (not agent or agent.config.knows_rules)
         self._keeps = order.kind == "uct" and order.options.keep and is_exact
         self._subtree: Any = None
+        self._spent = 0.0  # Seconds, on moving the subtree along since the last move.
         self._slack = 0.0  # The seconds by which a timed move outlasts its search.
         self._root = jax.jit(self._root_of)
 
@@ -93,6 +94,8 @@ class Planner(Player):
         self._count = order.count or MOST
         if order.kind == "uct" and order.seconds:
             self._count = max(min(int(FASTEST * order.seconds), MEMORY // node), 1)
+        # A timed search seldom fills its room, and moving a large subtree would eat its time.
+        self._kept = max(self._count // 8, 1) if order.seconds else self._count
         lanes = self._count if order.kind == "uct" else game.spec.num_actions
         if node * lanes > 8 * MEMORY:
             raise UsageError(f"This game allows at most uct:{8 * MEMORY // node}, for its memory.")
@@ -103,23 +106,27 @@ class Planner(Player):
 
     def observe(self, actions: np.ndarray) -> None:
         if self._subtree is not None:
-            self._subtree = _subtree_after(self._subtree, actions, self._count)
+            began = time.monotonic()
+            self._subtree = jax.block_until_ready(
+                _subtree_after(self._subtree, actions, self._kept)
+            )
+            self._spent += time.monotonic() - began
 
     def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
-        jax.block_until_ready(self._subtree)
-        began, options, seconds = time.monotonic(), self._options, self._order.seconds
+        began, self._spent = time.monotonic() - self._spent, 0.0
+        options, seconds = self._options, self._order.seconds
         root, legal = self._root(self._params, boards), boards.timestep.legal
         invalid = None if legal is None else ~np.asarray(legal)
-        arguments = (self._params, key, root, self._model.recurrent_fn, self._count, invalid)
+        arguments: Any = (self._params, key, root, self._model.recurrent_fn, self._count, invalid)
         shared: dict[str, Any] = {"policy": self._policy, "max_steps": options.max_steps}
         if seconds:
-            shared["seconds"] = seconds - self._slack
+            shared["seconds"] = began + seconds - self._slack - time.monotonic()
         if self._order.kind == "rollout":
             found = search.rollout_policy(*arguments, tolerance=options.tolerance, **shared)
             self.decision = _best_of(found.action, found.qvalues)
         else:
             if self._keeps and self._subtree is None:
-                self._subtree = _empty_subtree(root, self._count)
+                self._subtree = _empty_subtree(root, self._kept)
             output = search.uct_policy(
                 *arguments,
                 exploration=options.exploration,

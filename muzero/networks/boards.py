@@ -14,6 +14,7 @@ from muzero.settings import Network
 SHARPNESS = 4  # Drives g's cells towards 0 or 1, so that errors do not build up in a deep search.
 ACTION_WEIGHT = 3  # A move counts as much as several stones.
 OUTCOME_CHANNELS = 4
+SMALL_BOARD = 2**18  # Up to this size, a product with a constant gathers faster than indexing.
 
 
 def straight_lines(rows: int, columns: int, length: int) -> np.ndarray:
@@ -31,7 +32,7 @@ def straight_lines(rows: int, columns: int, length: int) -> np.ndarray:
 
 
 class Lines(nn.Module):
-    """[B, channels, cells]: what the straight lines through each cell say about it.
+    """[B, lines, channels]: what each straight line of cells holds.
 
     All lines share their weights, so a threat is learned once for every place and direction.
     """
@@ -43,10 +44,12 @@ class Lines(nn.Module):
     def __call__(self, board: Array) -> Array:
         batch, rows, columns, planes = board.shape
         lines = straight_lines(rows, columns, min(self.length, max(rows, columns)))
-        # A product with a constant gathers faster than indexing does.
-        places = (lines.T[..., None] * planes + np.arange(planes)).ravel()
-        picks = np.float32(np.arange(rows * columns * planes)[:, None] == places)
-        stones = (2 * board - 1).reshape(batch, -1) @ picks
+        cells = (2 * board - 1).reshape(batch, -1, planes)
+        if rows * columns * lines.size * planes**2 > SMALL_BOARD:
+            stones = cells[:, lines.T]
+        else:
+            places = (lines.T[..., None] * planes + np.arange(planes)).ravel()
+            stones = cells.reshape(batch, -1) @ np.eye(cells[0].size, dtype=np.float32)[:, places]
         return nn.relu(nn.Dense(self.channels)(stones.reshape(batch, lines.shape[1], -1)))
 
 

@@ -72,8 +72,11 @@ def advance(
         score = scoring.scorer(setting, nodes)
         return lambda rows: best(rows, score(rows))
 
-    first = scoring.first_scores
-    rule = Rule(selector, first and (lambda rows, logits: best(rows, first(setting, rows, logits))))
+    def first_choice(rows: Array, logits: Array) -> Array:
+        assert scoring.first_scores
+        return best(rows, scoring.first_scores(setting, rows, logits))
+
+    rule = Rule(selector, first_choice if scoring.first_scores else None)
     simulator = Simulator(
         setting.params, recurrent_fn, rule, setting.keys, batch, setting.max_depth
     )
