@@ -20,6 +20,7 @@ from benchmarks.timing import TICKS, Training, median_seconds
 from muzero import config as configs
 from muzero.envs.compiled import CompiledEnv
 from muzero.training.state import State
+from muzero.training.trainer import Trainer
 
 
 def measure(training: Training) -> Row:
@@ -60,8 +61,14 @@ def measure(training: Training) -> Row:
     }
 
 
+def _trainer(training: Training) -> Trainer:
+    if not isinstance(training.driver.trainer, Trainer):
+        raise SystemExit("This times replay and the loss, which Dyna has not. See benchmarks.dyna.")
+    return training.driver.trainer
+
+
 def sampling_seconds(training: Training) -> float:
-    sample = learning.sample
+    sample = _trainer(training).sample
     return _seconds_each(training, lambda state, key: (state, sample(state, state.learner, key)))
 
 
@@ -69,7 +76,7 @@ def update_seconds(training: Training) -> float:
     """Its sampling included."""
 
     def update(state: State, key: Array) -> tuple[State, Any]:
-        learner = learning.update(state, jnp.float32(0), state.learner)
+        learner = _trainer(training).update(state, jnp.float32(0), state.learner)
         return state._replace(learner=learner), None
 
     return _seconds_each(training, update)

@@ -368,6 +368,11 @@ class Config:
         return self.algorithm in ("dyna_q", "dyna_q_plus")
 
     @property
+    def step_cap(self) -> int:
+        """Where evaluation cuts an episode off."""
+        return min(self.evaluation.max_steps, self.environment.max_steps or MAX_STEPS)
+
+    @property
     def unroll(self) -> int:
         """K. True rules leave no g to train."""
         return 0 if self.knows_rules else self.loss.unroll

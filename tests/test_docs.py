@@ -5,11 +5,13 @@ import itertools
 import json
 import re
 
+import muzero
 from muzero import config
 from muzero.settings import Config
 from tests.support import ROOT
 
 SETTINGS = ROOT / "docs" / "settings.md"
+OF_PLAY = ("docs/games.md", "docs/planners.md")
 HEADING = """# Settings
 
 The values are the `default` preset's; `muzero presets NAME` prints any other. A setting marked •
@@ -45,12 +47,14 @@ def test_the_settings_page_is_up_to_date():
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
-    for page in ("README.md", "docs/environments.md", "docs/python.md"):
+    for page in ("README.md", "docs/environments.md", "docs/python.md", *OF_PLAY):
         for block in blocks(page, "python"):
             exec(block, names)
     assert names["rewards"].tolist() == [1] * 4
     assert names["scores"].mean == 500
-    assert names["agent"].config.network.kind == "custom"
+    assert muzero.load("runs/mine", networks=names["networks"]).config.network.kind == "custom"
+    assert names["opening"].action.tolist() == [3, 3] and names["result"].wins == 10
+    assert names["flat"].action == names["tree"].action == 1
 
 
 def test_the_config_example_reads(tmp_path):

@@ -93,6 +93,11 @@ def test_dyna_q_plus_finds_the_shortcut_that_dyna_q_misses():
     assert (shortest("dyna_q"), shortest("dyna_q_plus")) == (16, 10)
 
 
+def test_a_maze_that_changes_is_evaluated_as_it_ends_up(tmp_path):
+    agent = muzero.train("maze_blocking", {"evaluation.episodes": 0}, out=tmp_path)
+    assert muzero.evaluate(agent, episodes=1, max_steps=40).returns == [1]
+
+
 def test_an_illegal_action_never_lifts_a_value():
     model = prepare(config.read("maze"), Chain).trainer.model
     params = model.init(KEY) | {"q": np.float32([[0, -2]] * 4), "legal": np.float32([[0, 1]] * 4)}

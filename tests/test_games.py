@@ -132,6 +132,7 @@ def test_chess_moves_have_their_usual_names():
         ("pgx:bridge_bidding", {}, "four players"),
         ("gymnasium:CartPole-v1", {}, "needs a game for two"),
         (Dice, {}, "must have no chance"),
+        (partial(Script, (0, 1, 2)), {}, "two at most"),
         (WrongMirror, {}, "only rearrange"),
         ("pgx:tic_tac_toe", {"environment.history": 2}, "not for games for two"),
         ("pgx:hex", {"algorithm": "muzero", "network.predict_discount": False}, "whose turn"),

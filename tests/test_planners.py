@@ -50,16 +50,20 @@ def test_rollouts_estimate_the_value_of_random_play():
     found = search.rollout_policy({}, KEY, root, model.recurrent_fn, 3001)
     moves = tic_tac_toe.moves_in(board)
     exact = [-random_play(tic_tac_toe.after(board, move)) for move in moves]
-    assert found.trials == 3001 and np.isneginf(found.qvalues[0])[np.array([0, 4])].all()
+    assert found.trials[0].tolist() == [3001 * (cell == ".") for cell in board]
+    assert np.isneginf(found.qvalues[0])[np.array([0, 4])].all()
     assert np.asarray(found.qvalues)[0, moves].tolist() == pytest.approx(exact, abs=0.06)
 
 
 def test_rollouts_stop_when_they_settle_or_time_is_up():
     run = partial(search.rollout_policy, 1.0, KEY, ROOT, bandit, 10**6, INVALID)
     found = run(tolerance=0.05)
-    assert 400 * 0.85 < found.trials < 400 * 1.35 and found.action == 1
+    assert (
+        400 * 0.85 < found.trials.min(where=~INVALID, initial=999) < 400 * 1.35
+        and found.action == 1
+    )
     assert found.standard_errors[0, :3].tolist() == pytest.approx([0.05] * 3, abs=0.007)
-    assert run(seconds=3, clock=itertools.count().__next__).trials == 2 * 32
+    assert run(seconds=3, clock=itertools.count().__next__).trials.sum() == 2 * 128
 
 
 def test_a_rollout_follows_its_policy_and_ends_on_the_models_value():
@@ -105,14 +109,16 @@ def test_uct_plays_tic_tac_toe_almost_perfectly():
 
 def test_the_subtree_is_kept_through_both_players_moves():
     game, (player,) = seat(["uct:200"], "pgx:tic_tac_toe", None, for_two=True)
-    player.move(KEY, set_up(game, np.array([[-1]])), None)
-    first = jax.device_get(player._subtree)
+    player.move(KEY, set_up(game, np.array([[-1]])), np.array([True]))
+    first = jax.device_get(player._searched[0])
     node = first.children_index[0, first.children_index[0, 0, 4], 0]
     for move in (4, 0):
         player.observe(np.int32([move]))
-    player.move(KEY, set_up(game, np.array([[4, 0]])), None)
+    player.move(KEY, set_up(game, np.array([[4, 0]])), np.array([False]))
     assert first.node_visits[0, node] > 1
-    assert player._subtree.node_visits[0, 0] == first.node_visits[0, node] + 200
+    assert player._searched[0].node_visits[0, 0] == first.node_visits[0, node] + 200
+    player.observe(np.int32([1]))  # That search was out of turn, so it is not kept.
+    assert player._subtree.node_visits[0, 0] == first.children_visits[0, node, 1]
 
 
 def test_planners_play_alone_too():

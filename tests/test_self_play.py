@@ -10,6 +10,7 @@ import pytest
 
 import muzero
 from muzero import cli, config
+from muzero.display import Display
 from muzero.evaluation import elo
 from muzero.evaluation.matches import Match
 from muzero.training import checkpoints
@@ -89,8 +90,13 @@ def test_a_challenger_needs_55_per_cent_with_draws_as_halves(run, wins, draws, p
     agent = muzero.load(run)
     agent.config = config.build({})
     judge = GameJudge(agent, driver.env)
-    judge._match = lambda *_: Match([1] * wins + [0] * draws + [-1] * (100 - wins - draws), [])
-    verdict = judge.challenge(state)
+
+    def match(state, params, opponent, *_):
+        assert params is state.learner.params and opponent._params is state.champion
+        return Match([1] * wins + [0] * draws + [-1] * (100 - wins - draws), [])
+
+    judge._match = match
+    verdict = judge.challenge(state, Display(quiet=True))
     assert verdict.figures["promoted"] == promoted
     assert same(verdict.state.agent, state.learner.params if promoted else state.champion)
 
@@ -114,6 +120,11 @@ def test_greedy_players_get_varied_openings_from_both_seats(run, capsys):
     figures = json.loads(capsys.readouterr().out)
     assert figures["wins"] + figures["draws"] + figures["losses"] == 39
     assert figures["elo_interval"][0] < figures["elo"] < figures["elo_interval"][1]
+
+
+def test_planners_can_use_an_agents_model_or_a_time(run):
+    result = muzero.match(f"uct:8,agent={run}", "rollout:0.001s", games=1)
+    assert sorted(result.records[0][1:]) == list(range(12))
 
 
 def test_a_match_credits_rewards_to_whoever_moved():
@@ -156,6 +167,8 @@ def test_play_asks_again_after_a_wrong_move(run, monkeypatch, capsys):
         ("match uct:many random --env pgx:hex", "needs a count"),
         ("match uct:9,epsilom=1 random --env pgx:hex", "Did you mean 'epsilon'"),
         ("match uct:1e7 random --env pgx:hex", "for its memory"),
+        ("eval rollout:9,epsilon=1 --env pgx:hex", "no option 'epsilon'"),
+        ("eval uct:9 --env minatar:breakout", "has chance"),
         ("eval uct:9 --env gymnasium:CartPole-v1", "written in JAX"),
     ],
 )

@@ -72,5 +72,5 @@ class OutcomeFunction:
 
 
 def or_untried(tried: Array, state: Array, outcome: Outcome) -> Outcome:
-    stays = (state, 0.0, 1.0)
+    stays: Any = (state, 0.0, 1.0)
     return Outcome(*(jnp.where(tried, *pair) for pair in zip(outcome, stays, strict=True)))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.envs.history import push
-from muzero.envs.rules import ABSTRACT_KEY, NativeEnv, Rules, move, plain
+from muzero.envs.rules import ABSTRACT_KEY, NativeEnv, Rules, is_for_two, move, plain
 from muzero.errors import UsageError
 from muzero.settings import Environment
 from muzero.spaces import Field, Spec
@@ -27,7 +27,7 @@ class CompiledEnv:
 
     def __init__(self, env: NativeEnv, settings: Environment) -> None:
         self._env, self._settings, self.rules = env, settings, Rules(env)
-        players = 2 if hasattr(env, "player") else 1
+        players = 2 if is_for_two(env) else 1
         if players == 2 and (settings.history > 1 or settings.last_action or settings.clip_rewards):
             raise UsageError(
                 "environment.history, last_action and clip_rewards are not for games for two. "
@@ -42,8 +42,13 @@ class CompiledEnv:
         axes = 2 if settings.history > 1 else 1
         layout = jax.tree.map(lambda x: Field(x.shape[axes:], x.dtype.name), first.observation)
         if hasattr(env, "num_observations"):
-            layout = _numbered(layout, int(env.num_observations), settings.last_action)
+            layout = _numbered(layout, env.num_observations, settings.last_action)
         self.spec = Spec(layout, int(env.num_actions), history=settings.history, players=players)
+
+    def settled(self) -> "CompiledEnv":
+        """A world that changes in the course of a run, as it ends up."""
+        env: Any = self._env
+        return CompiledEnv(env.settled(), self._settings) if hasattr(env, "settled") else self
 
     @partial(jax.jit, static_argnums=(0, 2))
     def reset(self, key: Array, count: int) -> tuple[Episode, Timestep]:
@@ -106,7 +111,6 @@ class CompiledEnv:
 
 def _numbered(layout: Any, count: int, has_action: bool) -> Any:
     seen = layout[0] if has_action else layout
-    if not (isinstance(seen, Field) and seen.shape == () and "int" in seen.dtype):
-        raise UsageError("With num_observations, observe must give one whole number.")
-    seen = Field((), seen.dtype, count)
+    if isinstance(seen, Field) and seen.shape == () and "int" in seen.dtype:
+        seen = Field((), seen.dtype, int(count))
     return (seen, layout[1]) if has_action else seen

@@ -39,7 +39,7 @@ class Maze:
             raise UsageError(f"There is no maze {name!r}. {suggest(name, MAZES)}")
         *pictures, step = MAZES[name]
         layouts = [str(picture).replace(" ", "") for picture in pictures]
-        self._change_at = step if change_at is None else change_at
+        self._name, self._change_at = name, step if change_at is None else change_at
         self.start, self.goal = layouts[0].index("S"), layouts[0].index("G")
         cells = np.arange(ROWS * COLUMNS)[:, None]
         rows, columns = cells // COLUMNS + MOVES[:, 0], cells % COLUMNS + MOVES[:, 1]
@@ -52,6 +52,9 @@ class Maze:
 
     def restart(self, state: State, key: Array) -> State:
         return self.reset(key)._replace(clock=state.clock)
+
+    def settled(self) -> "Maze":
+        return Maze(self._name, change_at=0)
 
     def step(self, state: State, action: Array, key: Array) -> tuple[State, Array, Array, Array]:
         layout = jnp.int32(state.clock >= self._change_at)

@@ -8,8 +8,8 @@ import pgx
 from jax import Array
 
 from muzero.envs import boards
-from muzero.envs.chance import require_no_chance
 from muzero.envs.rules import ABSTRACT_KEY
+from muzero.envs.trial import require_fit_for_two
 from muzero.errors import UsageError, suggest
 
 MINATAR = "minatar-"
@@ -97,7 +97,7 @@ def adapt(game: pgx.Env) -> PgxEnv:
         return PgxEnv(game)
     adapted = PgxGame(game)
     if not adapted.is_built_in:
-        require_no_chance(adapted)
+        require_fit_for_two(adapted)
     return adapted
 
 

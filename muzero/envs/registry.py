@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from muzero.envs.chance import require_no_chance
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.mazes import Maze
-from muzero.envs.rules import NativeEnv
+from muzero.envs.rules import NativeEnv, is_for_two
+from muzero.envs.trial import require_fit_for_two
 from muzero.envs.user_files import FromFile
 from muzero.errors import UsageError, describe
 from muzero.settings import ATARI, Environment
@@ -44,8 +44,8 @@ def make(source: str | Factory, settings: Environment, *, kwargs_optional: bool 
         if _is_from("gymnasium", env):
             return _gymnasium(factory, env, settings)
         if isinstance(env, NativeEnv):
-            if hasattr(env, "player"):
-                require_no_chance(env)
+            if is_for_two(env):
+                require_fit_for_two(env)
             return CompiledEnv(env, settings)
         if _is_from("pgx", env):
             from muzero.envs.pgx_games import adapt

@@ -21,6 +21,7 @@ class NativeEnv(Protocol):
     legal(state) -> bool[num_actions]
     num_observations: an observation is then a whole number below it
     restart(state, key) -> the next episode's first state, in a world that changes
+    settled() -> such a world as it ends up, for evaluation
     player(state) -> 0 or 1, whose turn it is. It makes this a game for two.
     symmetries(observation, policy) -> a list of such pairs, one for each way to turn the board
     render(state) -> text
@@ -39,11 +40,15 @@ class NativeEnv(Protocol):
         """What the player to move sees."""
 
 
+def is_for_two(env: Any) -> bool:
+    return callable(getattr(env, "player", None))
+
+
 def move(env: Any, state: Any, action: Array, key: Any) -> tuple[Any, Array, Array, Array]:
     """One step: the next state, the reward, the signed discount, and whether it was cut off."""
     after, reward, terminated, truncated = env.step(state, action, key)
     discount = jnp.float32(jnp.logical_not(terminated))
-    if hasattr(env, "player"):
+    if is_for_two(env):
         discount = jnp.where(env.player(after) == env.player(state), discount, 0 - discount)
     return after, jnp.float32(reward).reshape(()), discount, truncated
 
@@ -98,6 +103,3 @@ class Rules:
         everything = jnp.ones(self.num_actions, bool)
         allowed = getattr(self.env, "legal", lambda _: everything)
         return jax.vmap(lambda state: jnp.asarray(allowed(state), bool))(states)
-
-    def player(self, states: Any) -> Array:
-        return jax.vmap(lambda state: jnp.int32(self.env.player(state)))(states)

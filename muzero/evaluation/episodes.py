@@ -25,7 +25,7 @@ from muzero.evaluation.players import Entrant, names_an_agent, seat
 from muzero.evaluation.rounds import CompiledRound, HostedRound
 from muzero.evaluation.table import Table
 from muzero.loading import load
-from muzero.settings import ATARI, ATARI_FRAMES, MAX_STEPS, Config, Evaluation
+from muzero.settings import ATARI, ATARI_FRAMES
 from muzero.types import Params, Timestep
 
 MOST_AT_ONCE = 128
@@ -75,7 +75,7 @@ class Evaluator:
     ) -> None:
         settings, budget = agent.config.environment, agent.budget(simulations)
         self._name, self._episodes = name, episodes
-        self._max_steps = max_steps or step_cap(agent.config)
+        self._max_steps = max_steps or agent.config.step_cap
         if name.startswith(ATARI):  # A game that ALE cut off would not be counted as capped.
             self._max_steps = min(self._max_steps, ATARI_FRAMES // settings.frame_skip)
         at_once = min(settings.count, MOST_AT_ONCE) if settings.workers else MOST_AT_ONCE
@@ -87,7 +87,7 @@ class Evaluator:
             return decision.action - env.spec.first_action
 
         self._round = (
-            CompiledRound(env, policy, count, self._max_steps)
+            CompiledRound(env.settled(), policy, count, self._max_steps)
             if isinstance(env, CompiledEnv)
             else HostedRound(env, policy, count)
         )
@@ -124,10 +124,6 @@ class Evaluator:
         return Scores(returns[: self._episodes], sum(capped[: self._episodes]), self._name)
 
 
-def step_cap(config: Config) -> int:
-    return min(config.evaluation.max_steps, config.environment.max_steps or MAX_STEPS)
-
-
 def evaluate(
     agent: Entrant,
     env: str | registry.Factory | None = None,
@@ -149,17 +145,17 @@ def evaluate(
     if max_steps is not None:
         max_steps = check("evaluation.max_steps", max_steps, "max_steps")
     with closing(Display(quiet)) as display:
-        name, limit = str(env), max_steps or Evaluation().max_steps
         if names_an_agent(agent):
             agent = agent if isinstance(agent, Agent) else load(agent, env=env)
-            name, limit = str(env or agent.env), max_steps or step_cap(agent.config)
             if agent.model.spec.players == 1:
-                made = fitting(agent, env)
+                name, made = str(env or agent.env), fitting(agent, env)
                 evaluator = Evaluator(agent, made, name, episodes, simulations, max_steps)
                 scores = evaluator.play(agent.params, (seed, 0), display)
                 assert scores
                 return scores
         game, (player, other) = seat([agent, "random"], env, simulations, for_two=False)
-        progress = partial(display.playing, episodes)
-        games = contest(Table(game, limit), (player, other), episodes, (seed,), progress)
-        return Scores(games.returns, games.capped, name)
+        table = Table(game, max_steps or player.step_cap)
+        games = contest(
+            table, (player, other), episodes, (seed,), partial(display.playing, episodes)
+        )
+        return Scores(games.returns, games.capped)

@@ -15,7 +15,6 @@ from muzero.envs import registry
 from muzero.evaluation import elo
 from muzero.evaluation.players import Entrant, seat
 from muzero.evaluation.table import Boards, Player, Table
-from muzero.settings import Evaluation
 
 
 @dataclass(frozen=True)
@@ -117,5 +116,5 @@ def match(
     games, seed = check("gate.games", games, "games"), check("seed", seed)
     game, (a, b) = seat((first, second), env, simulations, for_two=True)
     with closing(Display(quiet)) as display:
-        table = Table(game, Evaluation().max_steps)
+        table = Table(game, min(a.step_cap, b.step_cap))
         return contest(table, (a, b), games, (seed,), partial(display.playing, games))

@@ -14,6 +14,7 @@ from muzero import config, search
 from muzero.agent import Agent
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.rules import ABSTRACT_KEY
+from muzero.envs.trial import try_out
 from muzero.errors import UsageError, suggest
 from muzero.evaluation.table import Boards, Player
 from muzero.models.base import Model
@@ -66,7 +67,9 @@ class Order:
             raise UsageError(
                 f"{name} needs a count from 1 to {MOST:,} or a time: {kind}:1000 or {kind}:0.5s."
             )
-        known, options = dict(config.schema(Options)), {}
+        other = next(f"`{each}`" for each in KINDS if each != kind)
+        known = {key: row for key, row in config.schema(Options) if other not in row[1].meaning}
+        options = {}
         for key, value in config.parse_overrides(words).items():
             if key not in known:
                 raise UsageError(f"{kind} has no option {key!r}. {suggest(key, known)}")
@@ -77,6 +80,12 @@ class Order:
 class Planner(Player):
     def __init__(self, order: Order, game: CompiledEnv, agent: Agent | None) -> None:
         self._order, self._options = order, order.options
+        is_unknown = order.kind == "uct" and not agent and game.spec.players == 1
+        if is_unknown and try_out(game.rules.env).chance:
+            raise UsageError(
+                "This environment has chance, and a tree would take one outcome of each move for "
+                "certain. Choose rollout:N."
+            )
         self._model: Model = agent.model if agent else BareRules(game.rules, order.options.discount)
         self._params = agent.params if agent else {}
         self._policy = search.by_prior if agent else search.at_random
@@ -84,6 +93,9 @@ class Planner(Player):
         is_exact = game.spec.players == 2 and (not agent or agent.config.knows_rules)
         self._keeps = order.kind == "uct" and order.options.keep and is_exact
         self._subtree: Any = None
+        self._searched: Any = (
+            None  # The latest tree, and the boards on which it was this one's turn.
+        )
         self._spent = 0.0  # Seconds, on moving the subtree along since the last move.
         self._slack = 0.0  # The seconds by which a timed move outlasts its search.
         self._root = jax.jit(self._root_of)
@@ -93,23 +105,27 @@ class Planner(Player):
         node = sum(x.size * x.dtype.itemsize for x in root) + 32 * game.spec.num_actions
         self._count = order.count or MOST
         if order.kind == "uct" and order.seconds:
-            self._count = max(min(int(FASTEST * order.seconds), MEMORY // node), 1)
+            self._count = max(
+                min(int(FASTEST * order.seconds), 8 * MEMORY // node - self._options.rollouts), 1
+            )
         # A timed search seldom fills its room, and moving a large subtree would eat its time.
         self._kept = max(self._count // 8, 1) if order.seconds else self._count
-        lanes = self._count if order.kind == "uct" else game.spec.num_actions
+        lanes = self._count + order.options.rollouts if order.kind == "uct" else 1
         if node * lanes > 8 * MEMORY:
             raise UsageError(f"This game allows at most uct:{8 * MEMORY // node}, for its memory.")
         self.most_at_once = 1 if order.seconds else min(max(MEMORY // (node * lanes), 1), 128)
 
     def begin(self) -> None:
-        self._subtree = None
+        self._subtree = self._searched = None
 
     def observe(self, actions: np.ndarray) -> None:
         if self._subtree is not None:
             began = time.monotonic()
-            self._subtree = jax.block_until_ready(
-                _subtree_after(self._subtree, actions, self._kept)
-            )
+            searched, self._searched = self._searched, None
+            self._subtree = _subtree_after(self._subtree, actions, self._kept)
+            if searched:  # What was found on the opponent's turn is not kept: it cost no turn.
+                self._subtree = _renewed(self._subtree, *searched, actions)
+            jax.block_until_ready(self._subtree)
             self._spent += time.monotonic() - began
 
     def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
@@ -136,7 +152,7 @@ class Planner(Player):
                 subtree=self._subtree,
                 **shared,
             )
-            self._subtree = output.search_tree if self._keeps else None
+            self._searched = (output.search_tree, turn) if self._keeps else None
             self.decision = Decision(output.action, output.action_weights, _value(output))
         actions = np.asarray(self.decision.action)
         if seconds and (late := time.monotonic() - began - seconds) < seconds:  # Else it compiled.
@@ -150,6 +166,12 @@ class Planner(Player):
 
 _subtree_after = jax.jit(search.subtree_after, static_argnums=2)
 _empty_subtree = jax.jit(search.empty_subtree, static_argnums=1)
+
+
+@jax.jit
+def _renewed(old: Any, tree: Any, turn: Array, actions: Array) -> Any:
+    new = search.subtree_after(tree, actions, old.node_visits.shape[1])
+    return jax.tree.map(lambda a, b: jnp.where(turn, a.T, b.T).T, new, old)
 
 
 @jax.jit

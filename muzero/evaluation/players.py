@@ -27,7 +27,7 @@ class AgentPlayer(Player):
         self, agent: Agent, simulations: int | None = None, params: Params | None = None
     ) -> None:
         self._agent, self._params = agent, params or agent.params
-        self._simulations = agent.budget(simulations)
+        self._simulations, self.step_cap = agent.budget(simulations), agent.config.step_cap
 
     def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
         seen = boards.timestep

@@ -9,6 +9,7 @@ import numpy as np
 from muzero.envs.compiled import CompiledEnv, Episode
 from muzero.envs.faults import ENVIRONMENT_FAULTS, environment_faults
 from muzero.errors import RunError
+from muzero.settings import Config
 from muzero.types import Decision, Timestep
 
 LONGEST_OPENING = 12
@@ -25,6 +26,7 @@ class Player:
 
     is_random = False  # If so, its games differ without being given openings.
     most_at_once = 128  # Games.
+    step_cap = Config().step_cap
     decision: Decision | None = None  # What led to its latest move, if it can say.
 
     def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Any:
@@ -66,7 +68,7 @@ class Table:
         count = len(openings)
         boards = Boards(*self._env.reset(_key(*seed), count))
         playing, ours = np.ones(count, bool), np.full(count, seat == 0)
-        returns, ended = np.zeros(count, np.float32), np.zeros(count, bool)
+        returns, cut_off = np.zeros(count, np.float32), playing
         moves: list[np.ndarray] = []
         for player in players:
             player.begin()
@@ -92,11 +94,11 @@ class Table:
                 if happened:
                     raise RunError(ENVIRONMENT_FAULTS[name])
             returns += playing * np.where(ours, outcome.reward, -outcome.reward)
-            ended |= playing & (outcome.discount == 0)
+            cut_off = playing & (outcome.discount != 0)
             playing, ours = playing & ~outcome.final, ours ^ (outcome.discount < 0)
             after_move(boards, playing)
         records = [(seat, *row[row != NO_MOVE].tolist()) for row in np.transpose(moves)]
-        return Games(returns, ~ended, records)
+        return Games(returns, cut_off & (len(moves) == self._max_steps), records)
 
     def openings(self, count: int, wanted: int, seed: tuple[int, ...]) -> np.ndarray:
         """[wanted, moves]: random openings, just long enough to differ, or as many as there are.

@@ -28,7 +28,7 @@ class _Narrator:
         if hasattr(self._game, "render"):
             return str(self._game.render(_only(boards.episodes.state)))
         seen = _only(boards.timestep.observation)
-        if np.ndim(seen) == 3:  # Each cell shows the first plane that marks it out.
+        if getattr(seen, "ndim", 0) == 3:  # Each cell shows the first plane that marks it out.
             seen = seen * (seen != seen[:1, :1]).any((0, 1))
             seen = np.where(seen.any(-1), (seen != 0).argmax(-1) + 1, 0)
         return str(seen)
@@ -76,7 +76,7 @@ class _Aloud(Player):
         if self._player.decision:
             _, policy, value = _only(self._player.decision)
             best = sorted(names, key=lambda each: -policy[each])[:TOP_MOVES]
-            top = ", ".join(f"{names[each]} {policy[each]:.0%}" for each in best)
+            top = ", ".join(f"{names[each]} {policy[each]:.0%}" for each in best if policy[each])
             line += f" Top moves: {top}. Value for the agent: {value:+.2f}."
         print(line)
         return action

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.errors import UsageError
+from muzero.errors import UsageError, describe
 from muzero.spaces import Spec
 from muzero.types import Row
 
@@ -29,12 +29,16 @@ class Symmetries(NamedTuple):
         def table(numbers: np.ndarray, *moved: Any) -> np.ndarray:
             for each in moved:
                 if np.shape(each) != numbers.shape or set(np.ravel(each)) != set(numbers.flat):
-                    raise UsageError(
-                        "The game's symmetries must only rearrange the observation and the policy."
-                    )
+                    raise ValueError("an array has lost its shape or some of its entries")
             return np.array([np.ravel(each) for each in (numbers, *moved)], np.int32)
 
-        cells, actions = jax.tree.map(table, same, *map(tuple, game.symmetries(*same)))
+        try:
+            cells, actions = jax.tree.map(table, same, *map(tuple, game.symmetries(*same)))
+        except Exception as error:
+            raise UsageError(
+                "The game's symmetries must give a list of pairs that only rearrange the "
+                f"observation and the policy. Trying it raised {describe(error)}"
+            ) from error
         # The identity is among them once, whether or not the game lists it.
         rows = np.concatenate([*jax.tree.leaves(cells), actions], 1)
         distinct = np.sort(np.unique(rows, axis=0, return_index=True)[1])

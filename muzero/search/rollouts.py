@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import mctx
+import numpy as np
 from jax import Array, lax
 
 from muzero.search.arrays import argmax
@@ -18,7 +19,8 @@ RolloutPolicy = Callable[[Any, Array, Array, Any], Array]  # (params, key, logit
 
 NEGLIGIBLE = 1e-3  # A rollout ends when the discounts so far multiply to less than this.
 LEAST_TO_SETTLE = 32  # Fewer trials say too little about their own spread.
-LANES = 4096  # Of rollouts in one round, unless one trial of every action needs more.
+LANES = 4096  # Rollouts in one round.
+FEW_LANES = 128  # The same, where it may have to stop after any round.
 
 
 def is_legal(logits: Array) -> Array:
@@ -83,14 +85,14 @@ class Rollouts:
 
 class RolloutOutput(NamedTuple):
     action: Array
-    qvalues: Array  # [batch, actions]; −∞ where illegal.
+    qvalues: Array  # [batch, actions], as are the rest; −∞ where never tried.
     standard_errors: Array
-    trials: Array  # Of each action.
+    trials: Array
 
 
 class _Sums(NamedTuple):
-    trials: Array
-    mean: Array  # [batch, actions]
+    trials: Array  # [batch, actions]
+    mean: Array
     squares: Array  # Of the distances from the mean.
 
     @property
@@ -123,15 +125,13 @@ def rollout_policy(
     legal = is_legal(root.prior_logits)
     if invalid_actions is not None:
         legal &= invalid_actions == 0
-    at_once = max(LANES // legal.size, 1)
-    if tolerance or seconds is not None:
-        at_once = min(at_once, LEAST_TO_SETTLE)
-    rounds = -(-num_trials // at_once)
-    trials = _Trials(
-        Rollouts(recurrent_fn, policy, max_steps), num_trials, -(-num_trials // rounds)
-    )
+    needed = num_trials * legal.shape[1]
+    lanes = FEW_LANES if tolerance or seconds is not None else LANES
+    at_once = min(max(lanes // len(legal), 1), needed)
+    rounds = min(-(-needed // at_once), 2**30 // at_once)
+    trials = _Trials(Rollouts(recurrent_fn, policy, max_steps), num_trials, at_once)
     step = functools.partial(_advance, trials, params, rng_key, root.embedding, legal, tolerance)
-    sums = _Sums(jnp.int32(0), jnp.zeros(legal.shape), jnp.zeros(legal.shape))
+    sums = _Sums(*np.zeros((3, *legal.shape), np.float32))
     sums = step(sums, 0, rounds) if deadline is None else until(deadline, rounds, sums, step, clock)
     return _choose(rng_key, sums, legal)
 
@@ -154,33 +154,36 @@ def _advance(
     start: Any,
     stop: Any,
 ) -> _Sums:
-    shape = (*legal.shape, trials.at_once)
-    # An illegal action's lanes play a legal one, so the model never sees it.
-    actions = jnp.where(legal, jnp.arange(legal.shape[1]), jnp.argmax(legal, 1)[:, None])
-    lanes = jax.tree.map(lambda x: jnp.repeat(x, shape[1] * shape[2], 0), embedding)
+    """Each root's lanes take its legal actions in turn, so none is spent on an illegal one."""
+    in_turn, choices = jnp.argsort(~legal, 1), jnp.maximum(legal.sum(1, keepdims=True), 1)
+    lanes = jax.tree.map(lambda x: jnp.repeat(x, trials.at_once, 0), embedding)
+    roots = jnp.arange(len(legal))[:, None]
 
     def going(carry: tuple[Array, _Sums]) -> Array:
         number, sums = carry
-        settled = jnp.all((sums.standard_errors < tolerance) | ~legal)
-        return (number < stop) & ~(settled & (sums.trials >= LEAST_TO_SETTLE))
+        settled = (sums.standard_errors < tolerance) & (sums.trials >= LEAST_TO_SETTLE)
+        return (number < stop) & jnp.any(legal & ~settled & (sums.trials < trials.total))
 
     def one_round(carry: tuple[Array, _Sums]) -> tuple[Array, _Sums]:
         number, sums = carry
-        tried = jnp.repeat(actions.ravel(), trials.at_once)
-        step, _ = trials.rollouts(params, jax.random.fold_in(key, number), tried, lanes)
-        returns = (step.reward + step.discount * step.value).reshape(shape)
-        counts = sums.trials + jnp.arange(trials.at_once) < trials.total
-        total = sums.trials + counts.sum(dtype=jnp.int32)
-        before = counts * (returns - sums.mean[..., None])
-        mean = sums.mean + before.sum(-1) / total
-        squares = sums.squares + jnp.sum(before * (returns - mean[..., None]), -1)
-        return number + 1, _Sums(total, mean, jnp.maximum(squares, 0))
+        trial, place = jnp.divmod(number * trials.at_once + jnp.arange(trials.at_once), choices)
+        actions = in_turn[roots, place]
+        step, _ = trials.rollouts(params, jax.random.fold_in(key, number), actions.ravel(), lanes)
+        returns = (step.reward + step.discount * step.value).reshape(actions.shape)
+
+        def added(table: Array, amounts: Array | float) -> Array:
+            return table.at[roots, actions].add(jnp.where(trial < trials.total, amounts, 0))
+
+        counts, before = added(sums.trials, 1.0), returns - sums.mean[roots, actions]
+        mean = added(sums.mean, before / jnp.maximum(counts[roots, actions], 1))
+        squares = added(sums.squares, before * (returns - mean[roots, actions]))
+        return number + 1, _Sums(counts, mean, jnp.maximum(squares, 0))
 
     return lax.while_loop(going, one_round, (start, sums))[1]
 
 
 @jax.jit
 def _choose(key: Array, sums: _Sums, legal: Array) -> RolloutOutput:
-    qvalues = jnp.where(legal, sums.mean, -jnp.inf)
+    qvalues = jnp.where(legal & (sums.trials > 0), sums.mean, -jnp.inf)
     action = argmax(qvalues, jax.random.bits(key, legal.shape, jnp.uint8).astype(jnp.int32))
-    return RolloutOutput(action, qvalues, sums.standard_errors, sums.trials)
+    return RolloutOutput(action, qvalues, sums.standard_errors, jnp.int32(sums.trials))

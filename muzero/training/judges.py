@@ -1,6 +1,7 @@
 """Measures the agent during a run, and in AlphaGo Zero decides who the agent is."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -35,7 +36,7 @@ class Judge:
         """None if it was told to stop."""
         raise NotImplementedError
 
-    def challenge(self, state: State) -> Verdict:
+    def challenge(self, state: State, display: Display) -> Verdict:
         raise NotImplementedError
 
 
@@ -64,7 +65,7 @@ class GameJudge(Judge):
 
     def __init__(self, agent: Agent, env: CompiledEnv) -> None:
         self._agent, self._config, self._random = agent, agent.config, RandomPlayer(env)
-        self._table = Table(env, agent.config.evaluation.max_steps)
+        self._table = Table(env, agent.config.step_cap)
 
     def evaluate(
         self, state: State, display: Display, should_stop: Callable[[], bool]
@@ -99,10 +100,14 @@ class GameJudge(Judge):
             f"Elo {rating:.0f} above the untrained agent; {summary}",
         )
 
-    def challenge(self, state: State) -> Verdict:
-        """The trained network takes the champion's place only by beating it."""
+    def challenge(self, state: State, display: Display) -> Verdict:
+        """The trained network takes the champion's place only by beating it.
+
+        A signal waits for the result, so that a resumed run misses no challenge.
+        """
         gate, challenger = self._config.gate, state.learner.params
-        result = self._match(state, challenger, self._player(state.agent), gate.games, 0)
+        progress = partial(display.playing, gate.games)
+        result = self._match(state, challenger, self._player(state.agent), gate.games, 0, progress)
         wins = result.share >= gate.threshold
         return Verdict(
             state._replace(champion=_copy(challenger)) if wins else state,

@@ -71,15 +71,11 @@ class Loop:
                 state = self._train(state)
                 self._save(state)
                 self._evaluate(state)
+                self._warn_if_untrained(state)
                 if self._signals:
                     raise Interrupted(
                         f"Stopped and saved at step {int(state.steps):,}. {self._how_to_resume}",
                         self._signals[0],
-                    )
-                if not state.learner.updates:
-                    self.display.say(
-                        "The agent is untrained: the budget ran out before the first update, which "
-                        f"comes after replay.warmup = {self.config.replay.warmup:,} steps."
                     )
                 self.display.say(f"Saved to {self.folder.path} after {self.seconds:.0f} s.")
         except RunError as error:
@@ -125,7 +121,7 @@ class Loop:
             if step >= until or is_over:
                 state = self._write_metrics(state)
             if state.champion and (step >= challenge_at or is_over):
-                state = self._announce(self.judge.challenge(state))
+                state = self._announce(self.judge.challenge(state, self.display))
             if step >= evaluate_at and not is_over:
                 state = self._evaluate(state)
             if self.seconds - saved_at >= output.checkpoint_seconds:
@@ -134,6 +130,17 @@ class Loop:
             if step > first[0]:
                 self._show(step, (step - first[0]) / (self.seconds - first[1]))
         return state
+
+    def _warn_if_untrained(self, state: State) -> None:
+        if not state.learner.updates:
+            self.display.say(
+                "The agent is untrained: the run ended before the first update, which "
+                f"comes after replay.warmup = {self.config.replay.warmup:,} steps."
+            )
+        elif state.champion and not any(
+            row.get("promoted") for row in read_metrics(self.folder.metrics)
+        ):
+            self.display.say("The agent is untrained: no challenger has beaten the first network.")
 
     def _is_finished(self, step: int, seconds: float) -> bool:
         scored = final_score(read_metrics(self.folder.metrics)) is not None
