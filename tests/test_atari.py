@@ -93,6 +93,15 @@ def test_a_cap_cuts_a_game_off_after_exactly_that_many_steps():
     assert all(t.discount.all() for t in timesteps)
 
 
+def test_cropping_keeps_the_rows_between_its_shares():
+    def frame(**crop):
+        settings = Environment(noops=0, history=1, **crop)
+        return registry.make("atari:Pong", settings).open(1).reset(0).observation[0].mean((1, 2))
+
+    cropped = frame(frame_size=50, crop_top=0.1, crop_bottom=0.4)
+    np.testing.assert_allclose(cropped, frame(frame_size=100)[10:60], atol=1)
+
+
 def test_the_seed_decides_a_game():
     def frames(seed):
         batch = registry.make("atari:Pong", Environment(sticky_actions=0.25)).open(2)

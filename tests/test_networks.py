@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from muzero.networks import boards
 from muzero.networks.convolution import Convolution
 from muzero.networks.glimpses import Glimpses, profiles, window
 from muzero.networks.heads import Categorical, squash, two_hot, unsquash
@@ -107,6 +108,31 @@ def test_the_loss_draws_a_glimpse_to_the_plane_that_holds_one_object():
 
     slope = jax.jit(jax.grad(loss))(params)["networks"]["representation"]["Glimpses_0"]["interest"]
     assert np.sign(slope[0]).tolist() == [1, -1, 1]
+
+
+def test_a_second_glimpse_is_drawn_to_another_object():
+    images = np.zeros((1, 9, 9, 3), np.float32)
+    images[0, 2, 2, :2] = images[0, 6, 5, 2] = 1
+    glimpses = Glimpses(3, 4, objects=2)
+    params = jax.jit(glimpses.init)(KEY, images)["params"]
+
+    def second_blur(interest):
+        variables = {"params": params | {"interest": interest}}
+        return glimpses.apply(variables, images, mutable="losses")[1]["losses"]["blur"][1].sum()
+
+    slope = jax.jit(jax.grad(second_blur))(np.float32([[1, 0, 0], [0, 0, 0], [0, 0, 0]]))
+    assert np.sign(slope[1]).tolist() == [1, 1, -1]
+
+
+@pytest.mark.parametrize("small", [0, 2**30])
+def test_lines_read_every_run_of_four_in_connect_four(monkeypatch, small):
+    from pgx._src.games.connect_four import IDX
+
+    monkeypatch.setattr(boards, "SMALL_BOARD", small)
+    board = np.random.default_rng(0).integers(2, size=(1, 6, 7, 2)).astype(np.float32)
+    identity = {"Dense_0": {"kernel": np.eye(8, dtype=np.float32), "bias": np.zeros(8, np.float32)}}
+    found = jax.jit(boards.Lines(8, 4).apply)({"params": identity}, board)[0]
+    assert sorted(found.tolist()) == sorted(board.reshape(42, 2)[IDX].reshape(69, 8).tolist())
 
 
 def test_that_loss_teaches_the_layers_below_a_glimpse_nothing():

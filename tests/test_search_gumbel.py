@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from muzero.search import gumbel_muzero_policy, halving, qtransform_by_tree_min_max
+from muzero.search.arrays import ranked
 from muzero.search.nodes import from_tree
 from muzero.search.qtransforms import q_reader
 from tests.search_oracle import (
@@ -145,3 +146,8 @@ def test_waves_keep_a_depth_limit_as_mctx_does():
     np.testing.assert_array_equal(np.sort(ours.node_visits), np.sort(theirs.node_visits))
     np.testing.assert_allclose(ours.summary().qvalues, theirs.summary().qvalues, atol=1e-5)
     np.testing.assert_allclose(ours.summary().value, theirs.summary().value, atol=1e-5)
+
+
+def test_comparing_in_pairs_ranks_as_top_k_does_with_ties():
+    scores = np.random.default_rng(0).choice(np.float32([-np.inf, 0, 1, 2]), (200, 7))
+    assert np.array_equal(ranked(scores, 5), jax.lax.top_k(scores, 5)[1])
