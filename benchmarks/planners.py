@@ -29,7 +29,7 @@ def speed(batch: int) -> Row:
     """Beside the very rollouts that the search makes, from the leaves of its own tree."""
     game = registry.make(GAME, Environment())
     assert isinstance(game, CompiledEnv)
-    model = BareRules(game.rules, 1.0)
+    model, lanes = BareRules(game.rules, 1.0), np.arange(batch)
     root, recurrent_fn = model.root({}, game.reset(KEY, batch)[0].state), model.recurrent_fn
 
     def uct(root: Any, tree: Any = None) -> Any:
@@ -37,7 +37,7 @@ def speed(batch: int) -> Row:
 
     def rollouts(root: Any, tree: Any) -> Any:
         def leaf(node: jax.Array) -> jax.Array:
-            parent = jax.tree.map(lambda x: x[range(batch), tree.parents[:, node]], tree.embeddings)
+            parent = jax.tree.map(lambda x: x[lanes, tree.parents[:, node]], tree.embeddings)
             key, action = jax.random.fold_in(KEY, node), tree.action_from_parent[:, node]
             return search.Rollouts(recurrent_fn)({}, key, action, parent)[0].value
 
