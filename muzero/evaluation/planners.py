@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -25,7 +26,8 @@ from muzero.types import Decision
 KINDS = ("rollout", "uct")
 MOST = 10**7  # Simulations or trials.
 MEMORY = 2**28  # Bytes of trees or rollouts at once. Fewer games are played together to fit.
-FASTEST = 200_000  # Simulations a second that a timed search keeps room for.
+ROOM = 40_000  # Nodes of a timed tree, for each second. Handing a larger one over eats its time.
+SPARE = 0.05  # The share of its time that a search may leave unused.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,19 +99,16 @@ class Planner(Player):
             None  # The latest tree, and the boards on which it was this one's turn.
         )
         self._spent = 0.0  # Seconds, on moving the subtree along since the last move.
-        self._slack = 0.0  # The seconds by which a timed move outlasts its search.
         self._root = jax.jit(self._root_of)
 
         boards = Boards(*jax.eval_shape(lambda key: game.reset(key, 1), ABSTRACT_KEY))
         root = jax.tree.leaves(self._root.eval_shape(self._params, boards))
         node = sum(x.size * x.dtype.itemsize for x in root) + 32 * game.spec.num_actions
         self._count = order.count or MOST
+        self._kept = self._count
         if order.kind == "uct" and order.seconds:
-            self._count = max(
-                min(int(FASTEST * order.seconds), 8 * MEMORY // node - self._options.rollouts), 1
-            )
-        # A timed search seldom fills its room, and moving a large subtree would eat its time.
-        self._kept = max(self._count // 8, 1) if order.seconds else self._count
+            self._count = max(min(int(ROOM * order.seconds), MEMORY // node), 1)
+            self._kept = max(self._count // 4, 1)
         lanes = self._count + order.options.rollouts if order.kind == "uct" else 1
         if node * lanes > 8 * MEMORY:
             raise UsageError(f"This game allows at most uct:{8 * MEMORY // node}, for its memory.")
@@ -119,7 +118,7 @@ class Planner(Player):
         self._subtree = self._searched = None
 
     def observe(self, actions: np.ndarray) -> None:
-        if self._subtree is not None:
+        if self._keeps and self._subtree is not None:
             began = time.monotonic()
             searched, self._searched = self._searched, None
             self._subtree = _subtree_after(self._subtree, actions, self._kept)
@@ -130,34 +129,38 @@ class Planner(Player):
 
     def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
         began, self._spent = time.monotonic() - self._spent, 0.0
-        options, seconds = self._options, self._order.seconds
+        deadline = self._order.seconds and began + self._order.seconds
         root, legal = self._root(self._params, boards), boards.timestep.legal
         invalid = None if legal is None else ~np.asarray(legal)
-        arguments: Any = (self._params, key, root, self._model.recurrent_fn, self._count, invalid)
-        shared: dict[str, Any] = {"policy": self._policy, "max_steps": options.max_steps}
-        if seconds:
-            shared["seconds"] = began + seconds - self._slack - time.monotonic()
+        planner: Any = search.uct_policy if self._order.kind == "uct" else search.rollout_policy
+
+        def plan(key: Any, **options: Any) -> Any:
+            return planner(
+                self._params, key, root, self._model.recurrent_fn, self._count, invalid,
+                policy=self._policy, max_steps=self._options.max_steps,
+                seconds=deadline and deadline - time.monotonic(), **options,
+            )  # fmt: skip
+
         if self._order.kind == "rollout":
-            found = search.rollout_policy(*arguments, tolerance=options.tolerance, **shared)
+            found = plan(key, tolerance=self._options.tolerance)
             self.decision = _best_of(found.action, found.qvalues)
         else:
-            if self._keeps and self._subtree is None:
+            if self._subtree is None and (self._keeps or deadline):
                 self._subtree = _empty_subtree(root, self._kept)
-            output = search.uct_policy(
-                *arguments,
-                exploration=options.exploration,
-                epsilon=options.epsilon,
-                rollouts=options.rollouts,
-                by_value=options.by_value,
-                subtree=self._subtree,
-                **shared,
-            )
+            output = self._grow(plan, key, deadline)
             self._searched = (output.search_tree, turn) if self._keeps else None
             self.decision = Decision(output.action, output.action_weights, _value(output))
-        actions = np.asarray(self.decision.action)
-        if seconds and (late := time.monotonic() - began - seconds) < seconds:  # Else it compiled.
-            self._slack = max(self._slack + late, 0)
-        return actions
+        return np.asarray(self.decision.action)
+
+    def _grow(self, plan: Callable[..., Any], key: Any, deadline: float | None) -> Any:
+        """A tree that fills its room with time to spare is pruned, and grows on."""
+        names = ("exploration", "epsilon", "rollouts", "by_value")
+        options, subtree = {name: getattr(self._options, name) for name in names}, self._subtree
+        while True:
+            output = jax.block_until_ready(plan(key, subtree=subtree, **options))
+            if not deadline or deadline - time.monotonic() < SPARE * (self._order.seconds or 0):
+                return output
+            subtree, key = _subtree_after(output.search_tree, None, self._kept), key + 1
 
     def _root_of(self, params: Any, boards: Boards) -> Any:
         position = self._model.position(boards.timestep.observation, boards.episodes.state)

@@ -15,18 +15,21 @@ def empty_subtree(root: mctx.RootFnOutput, max_nodes: int) -> mctx.Tree:
     return to_tree(with_room(plant(root), (max_nodes - 1) * batch), batch, None)
 
 
-def subtree_after(tree: mctx.Tree, action: Array, max_nodes: int) -> mctx.Tree:
+def subtree_after(tree: mctx.Tree, action: Array | None, max_nodes: int) -> mctx.Tree:
     """What each tree knows about the position after `action`, with that position as the root.
 
     The `max_nodes` most visited nodes are kept. Nothing is kept for an action that was never
-    tried, or for a negative one: pass -1 where a new game begins.
+    tried, or for a negative one: pass -1 where a new game begins. With None the root stays, and
+    the tree is only pruned.
     """
     if max_nodes < 1:
         raise ValueError(f"max_nodes is {max_nodes}; it must be at least 1.")
     batch, size = tree.parents.shape
     nodes = with_room(from_tree(tree), max_nodes * batch)
     roots = jnp.arange(batch, dtype=jnp.int32)
-    new_root = jnp.where(action < 0, NONE, nodes.children[roots, action])
+    new_root = (
+        roots if action is None else jnp.where(action < 0, NONE, nodes.children[roots, action])
+    )
 
     # Each pass doubles how far up the tree a node has looked for the new root.
     rows = jnp.arange(len(nodes.parent), dtype=jnp.int32)
