@@ -106,7 +106,8 @@ def check(key: str, value: Any, name: str | None = None) -> Any:
         raise UsageError(f"{key} is a table. Write {key}.NAME=VALUE.")
     if key not in SCHEMA:
         same_ending = [known for known in SCHEMA if known.endswith("." + key.rpartition(".")[2])]
-        raise UsageError(f"Unknown setting {key!r}. {suggest(key, same_ending or SCHEMA)}")
+        likely = same_ending if "." in key else same_ending[:1]
+        raise UsageError(f"Unknown setting {key!r}. {suggest(key, likely or SCHEMA)}")
     kind, rule = SCHEMA[key]
     if not get_args(kind):
         return check_one(name or key, value, kind, rule)

@@ -24,7 +24,7 @@ from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
         ("train cartpole env=minatar:brakeout", "Did you mean 'breakout'"),
         ("train cartpole env=gymnasium:ALE/Pon-v5", "Write atari:ALE/Pon-v5"),
         ("train cartpole env=pgx:chess2", "Did you mean 'chess'"),
-        ("train cartpole env=pgx:tic_tac_toe", "has 2 players"),
+        ("train cartpole env=pgx:backgammon", "has dice"),
         ("train cartpole env=gymnasium:Pendulum-v1", "is continuous"),
         ("train cartpole env=missing.py:Env", "missing.py does not exist"),
         ("train cartpole env=PROBES:Romms", "Did you mean 'Rooms'"),

@@ -21,10 +21,9 @@ from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import ENVIRONMENT_FAULTS
 from muzero.errors import RunError, UsageError
 from muzero.evaluation.matches import contest
-from muzero.evaluation.players import Entrant, names_an_agent, seat
+from muzero.evaluation.players import Entrant, as_agent, names_an_agent, seat
 from muzero.evaluation.rounds import CompiledRound, HostedRound
 from muzero.evaluation.table import Table
-from muzero.loading import load
 from muzero.settings import ATARI, ATARI_FRAMES
 from muzero.types import Params, Timestep
 
@@ -146,7 +145,7 @@ def evaluate(
         max_steps = check("evaluation.max_steps", max_steps, "max_steps")
     with closing(Display(quiet)) as display:
         if names_an_agent(agent):
-            agent = agent if isinstance(agent, Agent) else load(agent, env=env)
+            agent = as_agent(agent, env)
             if agent.model.spec.players == 1:
                 name, made = str(env or agent.env), fitting(agent, env)
                 evaluator = Evaluator(agent, made, name, episodes, simulations, max_steps)

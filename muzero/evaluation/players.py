@@ -13,7 +13,6 @@ from muzero.envs.compiled import CompiledEnv
 from muzero.errors import UsageError
 from muzero.evaluation.planners import Order, Planner
 from muzero.evaluation.table import Boards, Player, RandomPlayer
-from muzero.loading import load
 from muzero.settings import Environment
 from muzero.types import Params
 
@@ -42,6 +41,14 @@ def names_an_agent(entrant: Entrant) -> bool:
     return entrant != "random" and not Order.read(entrant)
 
 
+def as_agent(source: Entrant, env: str | registry.Factory | None) -> Agent:
+    if isinstance(source, Agent):
+        return source
+    from muzero.loading import load  # The accelerator benchmark evaluates without its packages.
+
+    return load(source, env=env)
+
+
 def seat(
     entrants: Sequence[Entrant],
     env: str | registry.Factory | None,
@@ -55,10 +62,7 @@ def seat(
         order.options.agent if order else each if names_an_agent(each) else None
         for each, order in zip(entrants, orders, strict=True)
     ]
-    agents = [
-        each if isinstance(each, Agent) else load(each, env=env) if each else None
-        for each in sources
-    ]
+    agents = [as_agent(each, env) if each else None for each in sources]
     env = env or next((agent.env for agent in agents if agent and agent.env), None)
     games = [fitting(agent, env) for agent in agents if agent]
     if not (games or env):

@@ -23,6 +23,9 @@ class Memory(NamedTuple):
     last_tried: Array  # [pairs]: the step of its latest real try.
     progress: Array  # Through the run.
     written: Array  # Steps of all environments together, as in a replay ring.
+    # Dyna-Q+ explores by this Q, which has the bonus. Once learning stops, it would keep the agent
+    # trying one stale action for ever, so the agent's own Q has none.
+    curious_q: Any
 
     def draw(self, key: Array, count: int) -> Array:
         return self.pairs[jnp.int32(jax.random.uniform(key, (count,)) * self.known)]
@@ -42,9 +45,10 @@ class DynaTrainer:
         params, zero = self.model.init(keys[0]), jnp.int32(0)
         optimizer = self._optimizer.init(params["network"]) if self.model.network else None
         zeros = jnp.zeros(params["legal"].size, jnp.int32)
+        curious_q = params["q"] if self._is_plus else None
         return State.first(
             Learner(params, None, optimizer, None, zero, tally.create("return", td_error=())),
-            Memory(zeros, zero, zeros.astype(bool), zeros, jnp.float32(0), zero),
+            Memory(zeros, zero, zeros.astype(bool), zeros, jnp.float32(0), zero, curious_q),
             None,
             episodes,
             timestep,
@@ -54,7 +58,7 @@ class DynaTrainer:
     def act(self, state: State, schedule: Schedule) -> Decision:
         """ε-greedy, with ties broken at random."""
         here = self.model.represent(state.agent, state.timestep.observation)
-        q = self.model.q.read(state.agent["q"], here)
+        q = self.model.q.read(state.replay.curious_q if self._is_plus else state.agent["q"], here)
         legal = jnp.ones(q.shape, bool) if state.timestep.legal is None else state.timestep.legal
         value = jnp.where(legal, q, -jnp.inf).max(-1)
         best, epsilon = legal & (q == value[:, None]), self._settings.epsilon
@@ -117,8 +121,6 @@ class DynaTrainer:
         imagined = Outcome(after, reward, jnp.float32(discount > 0))
         if self._is_plus:
             imagined = or_untried(params["table"]["tries"][states, actions] > 0, states, imagined)
-            bonus = settings.bonus * jnp.sqrt(now - memory.last_tried[pairs])
-            imagined = imagined._replace(reward=imagined.reward + bonus)
 
         def update(q: Any, transition: Any) -> tuple[Any, Array]:
             state, action, outcome = transition
@@ -128,8 +130,15 @@ class DynaTrainer:
             )
             return self.model.q.moved(q, state, action, decay * settings.step_size * error), error
 
-        q, error = update(params["q"], (here, action, outcome))
-        q, _ = jax.lax.scan(update, q, (states, actions, imagined))
+        def taught(q: Any, bonus: Array | float) -> tuple[Any, Array]:
+            q, error = update(q, (here, action, outcome))
+            outcomes = imagined._replace(reward=imagined.reward + bonus)
+            return jax.lax.scan(update, q, (states, actions, outcomes))[0], error
+
+        q, error = taught(params["q"], 0.0)
+        if self._is_plus:
+            bonus = settings.bonus * jnp.sqrt(now - memory.last_tried[pairs])
+            memory = memory._replace(curious_q=taught(memory.curious_q, bonus)[0])
         return learner._replace(
             params=params | {"q": q},
             optimizer=optimizer,
