@@ -117,4 +117,4 @@ def _so_far(flags: Array) -> Array:
 
 def _merge(tree: Any) -> Any:
     """Merges the two leading axes."""
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)

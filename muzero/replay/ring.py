@@ -51,7 +51,7 @@ def following(ring: Ring, positions: Array, window: int) -> Array:
 
 
 def read(ring: Ring, positions: Array) -> Any:
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[positions], ring.rows)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[positions], ring.rows)
 
 
 def read_stacked(ring: Ring, positions: Array, history: int) -> Any:
