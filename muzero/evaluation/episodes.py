@@ -135,8 +135,8 @@ def evaluate(
 ) -> Scores:
     """Plays the agent's best moves in `env`, by default the environment that it was trained in.
 
-    It may be any player that `match` takes. In a game for two it plays
-    against random moves, from each seat in turn.
+    It may be any player that `match` takes. In a game for two it plays against random moves, from
+    each seat in turn.
     """
     if episodes < 1:
         raise UsageError(f"episodes must be at least 1, not {episodes}.")
