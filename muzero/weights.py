@@ -12,6 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from muzero.config import build
+from muzero.envs.rules import ABSTRACT_KEY
 from muzero.errors import UsageError
 from muzero.files import write_whole
 from muzero.models.base import Model
@@ -83,7 +84,7 @@ def read(path: Path) -> tuple[Config, Spec, dict[str, np.ndarray]]:
 
 
 def as_params(model: Model, tensors: dict[str, np.ndarray], path: Path) -> Params:
-    like = jax.eval_shape(model.init, jax.ShapeDtypeStruct((2,), np.uint32))
+    like = jax.eval_shape(model.init, ABSTRACT_KEY)
     if misfit := first_misfit(like, tensors):
         raise UsageError(f"{path} does not fit the networks: {misfit}.")
     return rebuild(like, tensors)

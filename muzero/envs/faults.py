@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from muzero.errors import RunError
 from muzero.types import Timestep
 
 ENVIRONMENT_FAULTS = {
@@ -22,6 +23,12 @@ def environment_faults(timestep: Timestep) -> dict[str, Any]:
         "reward": ~all_finite(timestep.reward),
         "legal": np.False_ if timestep.legal is None else ~timestep.legal.any(-1).all(),
     }
+
+
+def raise_first(faults: dict[str, Any]) -> None:
+    for name, message in ENVIRONMENT_FAULTS.items():
+        if faults[name]:
+            raise RunError(message)
 
 
 def all_finite(tree: Any) -> Any:

@@ -18,8 +18,8 @@ from muzero.display import Display
 from muzero.envs import registry
 from muzero.envs.atari_scores import human_normalised
 from muzero.envs.compiled import CompiledEnv
-from muzero.envs.faults import ENVIRONMENT_FAULTS
-from muzero.errors import RunError, UsageError
+from muzero.envs.faults import raise_first
+from muzero.errors import UsageError
 from muzero.evaluation.matches import contest
 from muzero.evaluation.players import Entrant, as_agent, names_an_agent, seat
 from muzero.evaluation.rounds import CompiledRound, HostedRound
@@ -111,9 +111,7 @@ class Evaluator:
                 for games in stages:
                     if should_stop():
                         return None
-                    for name, message in ENVIRONMENT_FAULTS.items():
-                        if games.faults[name]:
-                            raise RunError(message)
+                    raise_first(games.faults)
                     if not games.go_on(self._max_steps):
                         break
                     over = len(returns) + int(np.sum(~np.asarray(games.playing)))

@@ -95,9 +95,7 @@ class Planner(Player):
         is_exact = game.spec.players == 2 and (not agent or agent.config.knows_rules)
         self._keeps = order.kind == "uct" and order.options.keep and is_exact
         self._subtree: Any = None
-        self._searched: Any = (
-            None  # The latest tree, and the boards on which it was this one's turn.
-        )
+        self._searched: Any = None  # The latest tree, and the boards on which it had the turn.
         self._spent = 0.0  # Seconds, on moving the subtree along since the last move.
         self._root = jax.jit(self._root_of)
 
@@ -112,7 +110,9 @@ class Planner(Player):
         lanes = self._count + order.options.rollouts if order.kind == "uct" else 1
         if node * lanes > 8 * MEMORY:
             raise UsageError(f"This game allows at most uct:{8 * MEMORY // node}, for its memory.")
-        self.most_at_once = 1 if order.seconds else min(max(MEMORY // (node * lanes), 1), 128)
+        self.most_at_once = (
+            1 if order.seconds else min(max(MEMORY // (node * lanes), 1), Player.most_at_once)
+        )
 
     def begin(self) -> None:
         self._subtree = self._searched = None

@@ -10,13 +10,13 @@ from jax import Array
 
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import environment_faults
+from muzero.envs.rules import ABSTRACT_KEY
 from muzero.types import Params, Timestep
 
 if TYPE_CHECKING:
     from muzero.envs.hosted import HostedEnv
 
 STEPS_PER_CALL = 64
-_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 
 Policy = Callable[[Params, Array, Timestep], Array]  # Actions count from 0.
 
@@ -60,7 +60,9 @@ class HostedRound:
         )
 
     def compile(self, params: Params) -> None:
-        self._choose.lower(params, _KEY, np.int32(0), self._env.blank(self._count)).compile()
+        self._choose.lower(
+            params, ABSTRACT_KEY, np.int32(0), self._env.blank(self._count)
+        ).compile()
 
     def play(self, params: Params, key: np.ndarray) -> Generator[Games]:
         with closing(self._env.open(self._count)) as batch:
@@ -78,7 +80,9 @@ class CompiledRound:
         self._begin, self._advance = jax.jit(self._first), jax.jit(self._steps)
 
     def compile(self, params: Params) -> None:
-        self._advance.lower(params, _KEY, self._begin.lower(_KEY).compile().out_info).compile()
+        self._advance.lower(
+            params, ABSTRACT_KEY, self._begin.lower(ABSTRACT_KEY).compile().out_info
+        ).compile()
 
     def play(self, params: Params, key: np.ndarray) -> Generator[Games]:
         state = self._begin(key)

@@ -7,8 +7,7 @@ import jax
 import numpy as np
 
 from muzero.envs.compiled import CompiledEnv, Episode
-from muzero.envs.faults import ENVIRONMENT_FAULTS, environment_faults
-from muzero.errors import RunError
+from muzero.envs.faults import environment_faults, raise_first
 from muzero.settings import Config
 from muzero.types import Decision, Timestep
 
@@ -90,9 +89,7 @@ class Table:
                 player.observe(actions)
             boards = Boards(*self._env.step(boards.episodes, actions.clip(0), key))
             outcome = jax.device_get(boards.timestep)
-            for name, happened in environment_faults(outcome).items():
-                if happened:
-                    raise RunError(ENVIRONMENT_FAULTS[name])
+            raise_first(environment_faults(outcome))
             returns += playing * np.where(ours, outcome.reward, -outcome.reward)
             cut_off = playing & (outcome.discount != 0)
             playing, ours = playing & ~outcome.final, ours ^ (outcome.discount < 0)
