@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import mctx
 import numpy as np
 from jax import Array
 
@@ -11,7 +12,7 @@ from muzero.config import check
 from muzero.errors import UsageError
 from muzero.models.base import Model
 from muzero.models.rules import RulesModel
-from muzero.planning import plan
+from muzero.planning import think
 from muzero.types import Decision, Observation, Params
 
 
@@ -23,6 +24,7 @@ class Agent:
         self.model, self.params, self.env = model, params, env
         self.config = model.config
         self.compiled_decide = jax.jit(self.decide, static_argnames=("simulations", "explore"))
+        self.compiled_think = jax.jit(self.think, static_argnames=("simulations", "explore"))
 
     def act(
         self,
@@ -78,11 +80,26 @@ class Agent:
         explore: bool = False,
     ) -> Decision:
         """`act` as a pure function of the parameters."""
+        return self.think(params, key, observations, legal, simulations, explore)[0]
+
+    def think(
+        self,
+        params: Params,
+        key: Array,
+        observations: Observation,
+        legal: Array | None,
+        simulations: int,
+        explore: bool = False,
+        subtree: mctx.Tree | None = None,
+    ) -> tuple[Decision, mctx.Tree | None]:
+        """`decide`, with the tree that it searched."""
         root = self.model.root(params, observations)
         legal = None if legal is None else legal.astype(bool)
         if isinstance(self.model, RulesModel):
             allowed = self.model.rules.legal(root.embedding)
             legal = allowed if legal is None else legal & allowed
         settings = replace(self.config.search, simulations=simulations)
-        decision = plan(self.model, settings, params, key, root, legal, explore=explore)
-        return decision._replace(action=decision.action + self.model.spec.first_action)
+        decision, tree = think(
+            self.model, settings, params, key, root, legal, explore=explore, subtree=subtree
+        )
+        return decision._replace(action=decision.action + self.model.spec.first_action), tree

@@ -16,7 +16,7 @@ from muzero.settings import ATARI
 
 CACHE_BYTES = 2**30
 MALLOC_OPTIONS = {-8: 1, -3: 2**28, -1: 2**29}  # M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD
-PLAYERS = "a run, a weights file, pretrained:NAME, random, rollout:N or uct:N"
+PLAYERS = "a run, a weights file, pretrained:NAME, random, rollout:N, uct:N or gtp:COMMAND"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -66,12 +66,17 @@ def _parser() -> argparse.ArgumentParser:
     match.add_argument("players", nargs=2, metavar="PLAYER", help=PLAYERS)
     add_play_options(match)
     match.add_argument("--games", type=int, default=100, metavar="N", help="default: 100")
+    match.add_argument("--sgf", metavar="FILE", help="Go: save the games in this new file")
     match.add_argument("--json", action="store_true", help="print one JSON object")
 
     play = command("play", _play)
     play.add_argument("player", metavar="PLAYER", help=PLAYERS)
     add_play_options(play)
     play.add_argument("--second", action="store_true", help="let the agent move first")
+
+    gtp = command("gtp", _gtp)
+    gtp.add_argument("player", metavar="AGENT", help=PLAYERS.replace(" or gtp:COMMAND", ""))
+    add_play_options(gtp)
 
     sweep = command("sweep", _sweep)
     sweep.add_argument(
@@ -138,9 +143,11 @@ def _match(options: argparse.Namespace) -> None:
             games=options.games,
             simulations=options.simulations,
             seed=options.seed,
+            sgf=options.sgf,
             quiet=False,
         )
-    names = ("wins", "draws", "losses", "elo", "elo_interval", "distinct_games", "capped")
+    names: tuple[str, ...] = ("wins", "draws", "losses", "elo", "elo_interval", "distinct_games")
+    names += ("capped", "forfeits", "disputes")
     print(json.dumps({name: getattr(result, name) for name in names}) if options.json else result)
 
 
@@ -156,6 +163,16 @@ def _play(options: argparse.Namespace) -> None:
         second=options.second,
         seed=options.seed,
     )
+
+
+def _gtp(options: argparse.Namespace) -> None:
+    """Be a Go engine on standard input and output."""
+    from muzero.go.engine import Engine
+
+    _cache_compilations()
+    engine = Engine(options.player, options.env, options.simulations, options.seed)
+    for reply in engine.serve(line.decode(errors="replace") for line in sys.stdin.buffer):
+        print(reply, end="", flush=True)
 
 
 def _sweep(options: argparse.Namespace) -> None:

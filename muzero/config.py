@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from muzero.errors import UsageError, suggest
-from muzero.settings import Config, Rule
+from muzero.settings import ALPHAGO_STAGES, Config, Rule
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
@@ -82,6 +82,9 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = argument.partition("=")
         if not equals:
             raise UsageError(f"{argument!r} is not a setting. Write key=value, such as seed=1.")
+        if key == "games":  # A folder may be called 2024.
+            overrides[key] = text
+            continue
         overrides[key] = {"True": True, "False": False}.get(text, text)
         with suppress(ValueError):
             overrides[key] = float(text)  # TOML has no `.5`.
@@ -154,6 +157,10 @@ def _check_storable(key: str, value: Any) -> Any:
 def _check_together(config: Config) -> None:
     if not config.steps and not config.minutes:
         raise UsageError("steps and minutes are both 0, so the run would never end. Set one.")
+    if config.games and config.algorithm != "alphago":
+        raise UsageError(f"{config.algorithm} reads no games. Leave that out, or train alphago9.")
+    if len(config.alphago.shares) != len(ALPHAGO_STAGES):
+        raise UsageError(f"alphago.shares needs one for each of {', '.join(ALPHAGO_STAGES)}.")
     if config.optimizer.batch % config.loss.starts:
         raise UsageError(
             f"optimizer.batch ({config.optimizer.batch}) must be a multiple of "
@@ -207,9 +214,11 @@ def _extend(path: Path, changes: dict[str, Any], extended_by: tuple[Path, ...]) 
 
 
 def _anchor(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Flattens, and makes an environment's file absolute so that a run resumes from anywhere."""
+    """Flattens, and makes paths absolute so that a run resumes from anywhere."""
     flat = flatten(values)
     file, _, name = str(flat.get("env")).rpartition(":")
     if file.endswith(".py"):
         flat["env"] = f"{(folder / Path(file).expanduser()).resolve()}:{name}"
+    if (games := flat.get("games")) and isinstance(games, str | Path):
+        flat["games"] = str((folder / Path(games).expanduser()).resolve())
     return flat

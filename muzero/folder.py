@@ -22,6 +22,7 @@ class RunFolder:
         self.weights = self.path / "weights.safetensors"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
+        self.games = self.path / "games.sgf"
         self._lock = self.path / ".lock"
 
     @classmethod

@@ -1,6 +1,9 @@
 """Finds and loads an agent: a run folder, a weights file or `pretrained:NAME`."""
 
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from muzero import config, weights
 from muzero.agent import Agent
@@ -13,10 +16,15 @@ from muzero.networks.modules import Networks
 
 
 def load(
-    source: str | Path, *, networks: Networks | None = None, env: str | Factory | None = None
+    source: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    networks: Networks | None = None,
+    env: str | Factory | None = None,
 ) -> Agent:
     """Pass `networks` if the agent was trained with your own, and `env` if it searches the rules
-    of your own game and no run folder names that game's file."""
+    of your own game and no run folder names that game's file. `overrides` may change what a
+    resumed run may, such as the search's settings."""
     path = Path(source).expanduser()
     if str(source).startswith("pretrained:"):
         name, names = str(source).removeprefix("pretrained:"), config.pretrained_names()
@@ -34,6 +42,14 @@ def load(
             f"{source} does not exist. Name a run folder, a weights file or pretrained:NAME."
         )
     settings, spec, tensors = weights.read(path)
+    if overrides:
+        stored, settings = (
+            settings,
+            config.build(config.flatten(asdict(settings)) | config.flatten(overrides)),
+        )
+        for key in config.differences(stored, settings):
+            if config.SCHEMA[key][1].fixed:
+                raise UsageError(f"{key} is part of a trained agent, and cannot change.")
     # A weights file may come from anyone, so it cannot choose code to import.
     env = env or (settings.env if is_built_in(settings.env) else None)
     rules = fitting_env(settings, spec, env).rules if settings.knows_rules else None

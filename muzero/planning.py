@@ -1,6 +1,7 @@
 """Chooses moves by searching a model, as the search settings say."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,12 @@ from muzero.types import Decision, Params
 LEAST_VALUE_ERROR = 0.02
 
 
-def plan(
+def plan(*arguments: Any, **options: Any) -> Decision:
+    """`think`, for those who need no tree."""
+    return think(*arguments, **options)[0]
+
+
+def think(
     model: Model,
     settings: Search,
     params: Params,
@@ -26,14 +32,18 @@ def plan(
     *,
     explore: bool,
     progress: Array | float = 1.0,
-) -> Decision:
-    """Searches from each root. To `explore` is to add training's noise, `progress` into a run."""
+    subtree: mctx.Tree | None = None,
+) -> tuple[Decision, mctx.Tree | None]:
+    """Searches from each root. To `explore` is to add training's noise, `progress` into a run.
+
+    PUCT adds to the `subtree` that is left of an earlier search.
+    """
     logits = root.prior_logits * (settings.prior_scale if explore else 1)
     if legal is not None:
         logits = jnp.where(legal, logits, jnp.finfo(logits.dtype).min)
     if not settings.simulations:
         action = jax.random.categorical(key, logits) if explore else jnp.argmax(logits, -1)
-        return Decision(action, jax.nn.softmax(logits), root.value)
+        return Decision(action, jax.nn.softmax(logits), root.value), None
     root, invalid = root.replace(prior_logits=logits), None if legal is None else ~legal
     arguments = (params, key, root, model.recurrent_fn, settings.simulations, invalid)
     if settings.kind == "gumbel":
@@ -57,6 +67,7 @@ def plan(
             pb_c_init=settings.pb_c_init,
             pb_c_base=settings.pb_c_base,
             temperature=temperature(settings, progress),
+            subtree=subtree,
         )
     # The tree's own root value averages in every bad move that was tried.
     summary = output.search_tree.summary()
@@ -65,7 +76,7 @@ def plan(
     if settings.kind == "puct" and not explore:
         most_visited = policy == policy.max(-1, keepdims=True)
         action = jnp.argmax(jnp.where(most_visited, values, -jnp.inf), -1)
-    return Decision(action, policy, (policy * values).sum(-1))
+    return Decision(action, policy, (policy * values).sum(-1)), output.search_tree
 
 
 def temperature(settings: Search, progress: Array | float) -> Array:

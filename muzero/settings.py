@@ -6,6 +6,7 @@ from typing import Any
 
 MAX_STEPS = 2_000_000_000  # Steps are counted in 32 bits.
 TABLE_OR_NETWORK = ("table", "network")
+ALPHAGO_STAGES = ("supervised", "rollout", "reinforced", "self_play", "value")
 ATARI = "atari:"
 ATARI_FRAMES = 108_000  # Half an hour of play, the usual cap on a game.
 
@@ -78,8 +79,9 @@ class Network:
     kind: str = setting(
         "auto",
         "`auto` fits the observations; `residual` keeps an image's latent as a map, as "
-        "EfficientZero does; `custom` records that Python supplied the networks.",
-        choices=("auto", "residual", "custom"),
+        "EfficientZero does; `go` knows of chains and liberties; `custom` records that Python "
+        "supplied the networks.",
+        choices=("auto", "residual", "go", "custom"),
         fixed=True,
     )
     latent: int = setting(
@@ -87,7 +89,11 @@ class Network:
     )
     hidden: int = setting(128, "Width of hidden layers.", low=1, high=2**14, fixed=True)
     layers: int = setting(
-        1, "Hidden layers or residual blocks in each of g and f.", low=1, high=64, fixed=True
+        1,
+        "Hidden layers or residual blocks in each of g and f, and in Go's h.",
+        low=1,
+        high=64,
+        fixed=True,
     )
     channels: tuple[int, ...] = setting(
         (16,),
@@ -174,6 +180,11 @@ class Search:
         "over this many moves.",
         high=10**4,
     )
+    decided: float = setting(
+        0.0,
+        "Two players: self-play cuts three games in four off once the value is this far from 0; "
+        "0 plays all to the end.",
+    )
     pb_c_init: float = setting(1.25, "PUCT: c₁, the weight of the prior.")
     pb_c_base: float = setting(19652.0, "PUCT: c₂, the visits at which that weight grows.", low=1)
     dirichlet_fraction: float = setting(0.25, "PUCT: share of noise in the root's prior.", high=1)
@@ -256,6 +267,9 @@ class Optimizer:
         choices=("adamw", "sgd", "muon"),
         fixed=True,
     )
+    smallest_matrix: int = setting(
+        64, "Muon leaves anything narrower, such as output layers, to AdamW.", low=1, fixed=True
+    )
     batch: int = setting(128, "Unrolls per update; a multiple of `loss.starts`.", low=1, high=2**20)
     updates_per_step: float = setting(
         0.125,
@@ -320,6 +334,30 @@ class Dyna:
 
 
 @dataclass(frozen=True)
+class AlphaGo:
+    shares: tuple[float, ...] = setting(
+        (11.0, 6.0, 12.0, 67.0, 4.0),
+        "How the budgets divide between the supervised policy, the rollout policy, the reinforced "
+        "policy, its self-play and the value network.",
+        low=1e-6,
+    )
+    test_share: float = setting(0.1, "The share of games kept for testing.", high=0.5, fixed=True)
+    rollout_rate: float = setting(0.05, "The rollout policy's learning rate.")
+    reinforced_rate: float = setting(2e-4, "The policy gradient's learning rate.")
+    round: int = setting(128, "Games in a round between two policies.", low=4, high=2**14)
+    opponents: int = setting(
+        8, "Earlier versions that the reinforced policy plays.", low=1, high=100, fixed=True
+    )
+    priors: str = setting(
+        "supervised", "The policy that guides search.", choices=("supervised", "reinforced")
+    )
+    rollout_weight: float = setting(
+        0.5, "λ: the weight of rollouts, against the value network, in a leaf's value.", high=1
+    )
+    rollouts: int = setting(2, "Rollouts from each leaf, in parallel.", low=1, high=10**4)
+
+
+@dataclass(frozen=True)
 class Output:
     log_every: int = setting(2000, "Steps between lines of metrics.", low=1, high=MAX_STEPS)
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.")
@@ -335,8 +373,14 @@ class Config:
     algorithm: str = setting(
         "muzero",
         "MuZero learns a model to search. AlphaZero and AlphaGo Zero search the true rules of a "
-        "game for two. Dyna learns Q in a discrete world.",
-        choices=("muzero", "alphazero", "alphago_zero", "dyna_q", "dyna_q_plus"),
+        "game for two. AlphaGo learns Go in stages. Dyna learns Q in a discrete world.",
+        choices=("muzero", "alphazero", "alphago_zero", "alphago", "dyna_q", "dyna_q_plus"),
+        fixed=True,
+    )
+    games: str = setting(
+        "",
+        "AlphaGo: recorded games, as an SGF file or a folder or archive of them. Without it, "
+        "GNU Go records some.",
         fixed=True,
     )
     seed: int = setting(
@@ -356,12 +400,13 @@ class Config:
     optimizer: Optimizer = Optimizer()
     evaluation: Evaluation = Evaluation()
     gate: Gate = Gate()
+    alphago: AlphaGo = AlphaGo()
     dyna: Dyna = Dyna()
     output: Output = Output()
 
     @property
     def knows_rules(self) -> bool:
-        return self.algorithm in ("alphazero", "alphago_zero")
+        return self.algorithm in ("alphazero", "alphago_zero", "alphago")
 
     @property
     def is_dyna(self) -> bool:
@@ -382,6 +427,6 @@ class Config:
         """Rows in one draw from replay: the starts, the last one's unroll, and its return."""
         return self.loss.starts + self.unroll + self.targets.steps
 
-    def is_spent(self, step: int, seconds: float) -> bool:
+    def is_spent(self, step: float, seconds: float) -> bool:
         """Whether either budget has run out."""
         return step >= (self.steps or MAX_STEPS) or 0 < self.minutes * 60 <= seconds

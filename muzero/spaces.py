@@ -1,5 +1,6 @@
 """Describes an environment's observations and actions, and turns observations into floats."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -14,6 +15,7 @@ from muzero.types import Observation
 SMALLEST_IMAGE = 8  # Anything narrower is read as a vector.
 SMALLEST_GREY_IMAGE = 20  # Without an axis of channels, a small array is more often a table.
 LARGEST_READING = 1e15  # Sums of squares must fit in 32 bits.
+GO_PLANES = 17
 LEAST_PIXEL_SPREAD = 16  # Of 255. A still scene would otherwise magnify its first change.
 
 
@@ -59,6 +61,13 @@ class Spec:
         field = self.observation
         flags = isinstance(field, Field) and field.dtype == "bool" and len(field.shape) == 3
         return flags and self.players == 2
+
+    @property
+    def is_go(self) -> bool:
+        """Whether it is seen as pgx shows Go, with an action for each point and one to pass."""
+        side = math.isqrt(self.num_actions)
+        is_seen_so = self.is_board and self.observation.shape == (side, side, GO_PLANES)
+        return is_seen_so and self.num_actions == side**2 + 1
 
     def blank(self, batch: int) -> Observation:
         return jax.tree.map(lambda f: np.zeros((batch, *f.shape), f.dtype), self._stacked)

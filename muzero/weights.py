@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,8 @@ def first_misfit(like: Any, stored: dict[str, Any]) -> str | None:
 
 def save(path: Path, model: Model, params: Params) -> None:
     tensors = {name: np.array(leaf, order="C") for name, leaf in named_leaves(params).items()}
-    described = json.dumps({"config": asdict(model.config), "spec": model.spec.to_json()})
+    config = replace(model.config, games="")  # Whoever gets the file has no use for the path.
+    described = json.dumps({"config": asdict(config), "spec": model.spec.to_json()})
     metadata = {"format": str(FORMAT), "agent": described, "crc32": _checksum(described, tensors)}
     write_whole(path, safetensors.numpy.save(tensors, metadata))
 

@@ -64,6 +64,13 @@ class CompiledEnv:
         keys = jax.random.split(key, len(actions))
         return self._remember(episodes, *jax.vmap(self._step)(episodes, actions, keys))
 
+    def cut_off(
+        self, episodes: Episode, timestep: Timestep, which: Array
+    ) -> tuple[Episode, Timestep]:
+        """Ends these episodes where they stand, as a time limit would."""
+        over = episodes.over | which
+        return episodes._replace(over=over), timestep._replace(final=over)
+
     def _remember(
         self, before: Episode, after: Episode, timestep: Timestep
     ) -> tuple[Episode, Timestep]:

@@ -1,13 +1,16 @@
 """pgx's games, MinAtar among them, as native environments."""
 
+import re
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import pgx
 from jax import Array
+from pgx.go import Go
 
 from muzero.envs import boards
+from muzero.envs.go import GoRules, make_go
 from muzero.envs.rules import ABSTRACT_KEY
 from muzero.envs.trial import require_fit_for_two
 from muzero.errors import UsageError, suggest
@@ -22,11 +25,13 @@ UNFIT = {
 }
 
 
-def make_game(name: str) -> pgx.Env:
+def make_game(name: str, **kwargs: Any) -> pgx.Env:
+    if square := re.fullmatch(r"go_(\d{1,3})x\1", name):
+        return make_go(int(square[1]), **kwargs)
     _refuse_if_unfit(name)  # Making bridge would look for a data set first.
     if name not in pgx.available_envs():
         raise UsageError(f"pgx has no game {name!r}. {suggest(name, pgx.available_envs())}")
-    return pgx.make(name)
+    return pgx.make(name, **kwargs)
 
 
 def make_minatar(name: str, sticky_actions: float) -> pgx.Env:
@@ -70,6 +75,9 @@ class PgxGame(PgxEnv):
         for name in ("symmetries", "render", "move_name"):
             if method := getattr(extras, name, None):
                 setattr(self, name, method)
+        if type(game) is Go:
+            self.go = GoRules(game)
+            self.legal = self.go.legal
 
     def step(
         self, state: pgx.State, action: Array, key: Array

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from muzero.display import Display
 from muzero.envs import registry
 from muzero.evaluation import elo
 from muzero.evaluation.players import Entrant, seat
-from muzero.evaluation.table import Boards, Player, Table
+from muzero.evaluation.table import DISPUTED, ENDINGS, FORFEIT, Boards, Player, Table
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,17 @@ class Match:
     returns: list[float]
     records: list[tuple[int, ...]]  # Each game's seat, and then its moves.
     capped: int = 0  # Games cut off unfinished. Their returns so far decide them.
+    endings: tuple[str, ...] = ()  # For each game: "resigned", "forfeited", "disputed" or "".
+
+    @property
+    def forfeits(self) -> int:
+        """Games that another program lost by an illegal move."""
+        return self.endings.count(ENDINGS[FORFEIT])
+
+    @property
+    def disputes(self) -> int:
+        """Games in which another program names a different winner. The game's own rules stand."""
+        return self.endings.count(DISPUTED)
 
     @property
     def wins(self) -> int:
@@ -62,6 +75,8 @@ class Match:
             f"{self.wins} wins, {self.draws} draws, {self.losses} losses; Elo {self.elo:+.0f} "
             f"(95%: {low} to {high}); {self.distinct_games} distinct games"
             + (f", {self.capped} cut off" if self.capped else "")
+            + (f", {self.forfeits} forfeited by an illegal move" if self.forfeits else "")
+            + (f", {self.disputes} with a disputed result" if self.disputes else "")
         )
 
 
@@ -71,8 +86,10 @@ def contest(
     games: int,
     seed: tuple[int, ...],
     progress: Callable[[int, int], None] = lambda over, move: None,
+    keep: Callable[[Match], None] = lambda games: None,
 ) -> Match:
     """`progress` hears, after every move, how many games are over and how long the rest are.
+    `keep` is given the games of each round as it ends.
 
     In a game for one, the first player plays alone.
     """
@@ -82,7 +99,7 @@ def contest(
     openings = np.zeros((rounds * count, 0), np.int32)
     if table.seats == 2 and not any(player.is_random for player in players):
         openings = table.openings(count, rounds * count, seed)
-    results: list[tuple[float, tuple[int, ...], bool]] = []
+    results: list[tuple[float, bool, tuple[int, ...], str]] = []
     done = 0
 
     def report(boards: Boards, playing: np.ndarray) -> None:
@@ -95,11 +112,18 @@ def contest(
             # Openings need the boards that they were found on. Other games start afresh.
             boards = seed if batch.size else (*seed, number)
             played = table.play(players, first, batch, boards, number, report)
-            seats.append(zip(played.returns.tolist(), played.records, played.capped, strict=True))
+            seats.append(zip(played.returns.tolist(), *played[1:], strict=True))
             done += count
-        results += [game for pair in zip(*seats, strict=True) for game in pair]
-    returns, records, capped = zip(*results[:games], strict=True)
-    return Match(list(returns), list(records), int(sum(capped)))
+        latest = [game for pair in zip(*seats, strict=True) for game in pair]
+        if latest := latest[: games - len(results)]:
+            keep(_as_match(latest))
+            results += latest
+    return _as_match(results)
+
+
+def _as_match(results: list[Any]) -> Match:
+    returns, capped, records, endings = zip(*results, strict=True)
+    return Match(list(returns), list(records), int(sum(capped)), endings)
 
 
 def match(
@@ -110,11 +134,17 @@ def match(
     games: int = 100,
     simulations: int | None = None,
     seed: int = 0,
+    sgf: str | Path | None = None,
     quiet: bool = True,
 ) -> Match:
-    """Each player is an agent, anything that `load` takes, "random", "rollout:N" or "uct:N"."""
+    """Each player is an agent, anything that `load` takes, "random", "rollout:N", "uct:N" or
+    "gtp:COMMAND". Games of Go are saved in the new file `sgf` as they end."""
     games, seed = check("gate.games", games, "games"), check("seed", seed)
     game, (a, b) = seat((first, second), env, simulations, for_two=True)
+    table, keep = Table(game, min(a.step_cap, b.step_cap)), []
+    if sgf is not None:
+        from muzero.go.scoresheet import Scoresheet
+
+        keep = [Scoresheet.new(Path(sgf).expanduser(), game, (first, second)).add]
     with closing(Display(quiet)) as display:
-        table = Table(game, min(a.step_cap, b.step_cap))
-        return contest(table, (a, b), games, (seed,), partial(display.playing, games))
+        return contest(table, (a, b), games, (seed,), partial(display.playing, games), *keep)

@@ -17,6 +17,7 @@ from muzero.envs.compiled import CompiledEnv
 from muzero.envs.rules import ABSTRACT_KEY
 from muzero.envs.trial import try_out
 from muzero.errors import UsageError, suggest
+from muzero.evaluation.kept import KeptTrees
 from muzero.evaluation.table import Boards, Player
 from muzero.models.base import Model
 from muzero.models.rules import BareRules
@@ -94,8 +95,6 @@ class Planner(Player):
         # A subtree is of no use if chance, or a learned model, may have got its root wrong.
         is_exact = game.spec.players == 2 and (not agent or agent.config.knows_rules)
         self._keeps = order.kind == "uct" and order.options.keep and is_exact
-        self._subtree: Any = None
-        self._searched: Any = None  # The latest tree, and the boards on which it had the turn.
         self._spent = 0.0  # Seconds, on moving the subtree along since the last move.
         self._root = jax.jit(self._root_of)
 
@@ -103,10 +102,10 @@ class Planner(Player):
         root = jax.tree.leaves(self._root.eval_shape(self._params, boards))
         node = sum(x.size * x.dtype.itemsize for x in root) + 32 * game.spec.num_actions
         self._count = order.count or MOST
-        self._kept = self._count
+        self._kept = KeptTrees(self._count)
         if order.kind == "uct" and order.seconds:
             self._count = max(min(int(ROOM * order.seconds), MEMORY // node), 1)
-            self._kept = max(self._count // 4, 1)
+            self._kept = KeptTrees(max(self._count // 4, 1))
         lanes = self._count + order.options.rollouts if order.kind == "uct" else 1
         if node * lanes > 8 * MEMORY:
             raise UsageError(f"This game allows at most uct:{8 * MEMORY // node}, for its memory.")
@@ -115,16 +114,13 @@ class Planner(Player):
         )
 
     def begin(self) -> None:
-        self._subtree = self._searched = None
+        self._kept.forget()
 
     def observe(self, actions: np.ndarray) -> None:
-        if self._keeps and self._subtree is not None:
+        if self._keeps:
             began = time.monotonic()
-            searched, self._searched = self._searched, None
-            self._subtree = _subtree_after(self._subtree, actions, self._kept)
-            if searched:  # What was found on the opponent's turn is not kept: it cost no turn.
-                self._subtree = _renewed(self._subtree, *searched, actions)
-            jax.block_until_ready(self._subtree)
+            self._kept.follow(actions)
+            jax.block_until_ready(self._kept.trees)
             self._spent += time.monotonic() - began
 
     def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
@@ -145,36 +141,26 @@ class Planner(Player):
             found = plan(key, tolerance=self._options.tolerance)
             self.decision = _best_of(found.action, found.qvalues)
         else:
-            if self._subtree is None and (self._keeps or deadline):
-                self._subtree = _empty_subtree(root, self._kept)
+            if self._kept.trees is None and (self._keeps or deadline):
+                self._kept.plant(root)
             output = self._grow(plan, key, deadline)
-            self._searched = (output.search_tree, turn) if self._keeps else None
+            self._kept.note(output.search_tree, turn)
             self.decision = Decision(output.action, output.action_weights, _value(output))
         return np.asarray(self.decision.action)
 
     def _grow(self, plan: Callable[..., Any], key: Any, deadline: float | None) -> Any:
         """A tree that fills its room with time to spare is pruned, and grows on."""
         names = ("exploration", "epsilon", "rollouts", "by_value")
-        options, subtree = {name: getattr(self._options, name) for name in names}, self._subtree
+        options, subtree = {name: getattr(self._options, name) for name in names}, self._kept.trees
         while True:
             output = jax.block_until_ready(plan(key, subtree=subtree, **options))
             if not deadline or deadline - time.monotonic() < SPARE * (self._order.seconds or 0):
                 return output
-            subtree, key = _subtree_after(output.search_tree, None, self._kept), key + 1
+            subtree, key = self._kept.pruned(output.search_tree), key + 1
 
     def _root_of(self, params: Any, boards: Boards) -> Any:
         position = self._model.position(boards.timestep.observation, boards.episodes.state)
         return self._model.root(params, position)
-
-
-_subtree_after = jax.jit(search.subtree_after, static_argnums=2)
-_empty_subtree = jax.jit(search.empty_subtree, static_argnums=1)
-
-
-@jax.jit
-def _renewed(old: Any, tree: Any, turn: Array, actions: Array) -> Any:
-    new = search.subtree_after(tree, actions, old.node_visits.shape[1])
-    return jax.tree.map(lambda a, b: jnp.where(turn, a.T, b.T).T, new, old)
 
 
 @jax.jit

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from muzero.agent import Agent
@@ -11,11 +12,13 @@ from muzero.agent_env import fitting
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.errors import UsageError
+from muzero.evaluation.kept import KeptTrees
 from muzero.evaluation.planners import Order, Planner
 from muzero.evaluation.table import Boards, Player, RandomPlayer
 from muzero.settings import Environment
 from muzero.types import Params
 
+GTP = "gtp:"
 Entrant = Agent | str | Path
 
 
@@ -29,16 +32,52 @@ class AgentPlayer(Player):
         self._simulations, self.step_cap = agent.budget(simulations), agent.config.step_cap
 
     def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
-        seen = boards.timestep
-        position = self._agent.model.position(seen.observation, boards.episodes.state)
         self.decision = self._agent.compiled_decide(
-            self._params, key, position, seen.legal, self._simulations
+            self._params, key, self._position(boards), boards.timestep.legal, self._simulations
         )
         return self.decision.action
 
+    def _position(self, boards: Boards) -> Any:
+        return self._agent.model.position(boards.timestep.observation, boards.episodes.state)
+
+
+class TreeKeeper(AgentPlayer):
+    """Each search adds to what the last one found below the moves made since."""
+
+    most_at_once = 16
+
+    def __init__(self, agent: Agent, simulations: int | None = None) -> None:
+        super().__init__(agent, simulations)
+        self._kept, self._root = KeptTrees(self._simulations), jax.jit(agent.model.root)
+
+    def begin(self) -> None:
+        self._kept.forget()
+
+    def observe(self, actions: np.ndarray) -> None:
+        self._kept.follow(actions)
+
+    def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
+        position, legal = self._position(boards), boards.timestep.legal
+        if self._kept.trees is None:
+            self._kept.plant(self._root(self._params, position))
+        self.decision, trees = self._agent.compiled_think(
+            self._params, key, position, legal, self._simulations, subtree=self._kept.trees
+        )
+        self._kept.note(trees, turn)
+        return self.decision.action
+
+
+def player_for(agent: Agent, simulations: int | None = None) -> AgentPlayer:
+    keeps = agent.config.algorithm == "alphago" and agent.config.search.kind == "puct"
+    return (TreeKeeper if keeps and agent.budget(simulations) else AgentPlayer)(agent, simulations)
+
+
+def is_external(entrant: Entrant) -> bool:
+    return isinstance(entrant, str) and entrant.startswith(GTP)
+
 
 def names_an_agent(entrant: Entrant) -> bool:
-    return entrant != "random" and not Order.read(entrant)
+    return entrant != "random" and not is_external(entrant) and not Order.read(entrant)
 
 
 def as_agent(source: Entrant, env: str | registry.Factory | None) -> Agent:
@@ -73,9 +112,14 @@ def seat(
     if not isinstance(game, CompiledEnv):
         raise UsageError(f"{entrants[0]} plays only in environments written in JAX, unlike {env}.")
 
-    def player(order: Order | None, agent: Agent | None) -> Player:
+    def player(entrant: Entrant, order: Order | None, agent: Agent | None) -> Player:
+        if is_external(entrant):
+            from muzero.envs.go import go_rules
+            from muzero.go.client import GtpPlayer
+
+            return GtpPlayer(str(entrant).removeprefix(GTP), go_rules(game.rules.env, GTP))
         if order:
             return Planner(order, game, agent)
-        return AgentPlayer(agent, simulations) if agent else RandomPlayer(game)
+        return player_for(agent, simulations) if agent else RandomPlayer(game)
 
-    return game, list(map(player, orders, agents))
+    return game, list(map(player, entrants, orders, agents))

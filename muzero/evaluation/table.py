@@ -13,6 +13,9 @@ from muzero.types import Decision, Timestep
 
 LONGEST_OPENING = 12
 NO_MOVE = -1
+RESIGN, FORFEIT = -2, -3  # In place of a move. A forfeit stands for one that is against the rules.
+ENDINGS = {RESIGN: "resigned", FORFEIT: "forfeited"}
+DISPUTED = "disputed"
 
 
 class Boards(NamedTuple):
@@ -37,6 +40,10 @@ class Player:
     def observe(self, actions: np.ndarray) -> None:
         """These moves, its own among them, have been made. Finished games have `NO_MOVE`."""
 
+    def disputes(self, first_returns: np.ndarray) -> Any:
+        """Which finished games it would score otherwise, given the first mover's returns."""
+        return False
+
 
 class Games(NamedTuple):
     """Played games, from the side of the first player named."""
@@ -44,6 +51,7 @@ class Games(NamedTuple):
     returns: np.ndarray
     capped: np.ndarray
     records: list[tuple[int, ...]]  # Each game's seat, and then its moves.
+    endings: list[str]  # One of `ENDINGS`, `DISPUTED`, or nothing.
 
 
 class Table:
@@ -69,6 +77,7 @@ class Table:
         playing, ours = np.ones(count, bool), np.full(count, seat == 0)
         returns, cut_off = np.zeros(count, np.float32), playing
         moves: list[np.ndarray] = []
+        endings = np.full(count, "", object)
         for player in players:
             player.begin()
         while playing.any() and len(moves) < self._max_steps:
@@ -84,6 +93,9 @@ class Table:
                     actions = np.where(turn, player.move(key, boards, turn), actions).astype(
                         np.int32
                     )
+            for game in np.flatnonzero(actions < NO_MOVE):
+                endings[game], returns[game] = ENDINGS[actions[game]], -1 if ours[game] else 1
+            playing, actions = playing & (actions >= 0), actions.clip(NO_MOVE)
             moves.append(actions)
             for player in players:
                 player.observe(actions)
@@ -95,7 +107,9 @@ class Table:
             playing, ours = playing & ~outcome.final, ours ^ (outcome.discount < 0)
             after_move(boards, playing)
         records = [(seat, *row[row != NO_MOVE].tolist()) for row in np.transpose(moves)]
-        return Games(returns, cut_off & (len(moves) == self._max_steps), records)
+        for player in players if not endings.all() else ():
+            endings[player.disputes(returns * (-1) ** seat) & (endings == "")] = DISPUTED
+        return Games(returns, cut_off & (len(moves) == self._max_steps), records, endings.tolist())
 
     def openings(self, count: int, wanted: int, seed: tuple[int, ...]) -> np.ndarray:
         """[wanted, moves]: random openings, just long enough to differ, or as many as there are.

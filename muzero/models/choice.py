@@ -1,5 +1,6 @@
 """The model that an algorithm plans in."""
 
+from muzero.alphago.model import AlphaGoModel
 from muzero.dyna.model import DynaModel
 from muzero.envs.rules import Rules
 from muzero.errors import UsageError
@@ -24,7 +25,8 @@ def make_model(
                 f"{config.algorithm} needs a game for two players, and {config.env} is for one. "
                 "Choose a game such as pgx:connect_four, or algorithm=muzero."
             )
-        return RulesModel(config, spec, rules, networks)
+        kind = AlphaGoModel if config.algorithm == "alphago" else RulesModel
+        return kind(config, spec, rules, networks)
     if spec.players == 2 and (config.network.value_prefix or not config.network.predict_discount):
         raise UsageError(
             "In a game for two, g must say whose turn it is and whose each reward is. Set "

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,13 @@ import numpy as np
 from jax import Array
 
 EPSILON = 0.001
+
+
+class ByPoint(NamedTuple):
+    """Features for f, where the first actions are the points of a board, by rows."""
+
+    points: Array  # [batch, rows, columns, channels]: each gives its own action's logit.
+    whole: Array  # Gives the other logits, and the value.
 
 
 def squash(x: Array) -> Array:

@@ -6,8 +6,11 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.errors import UsageError
 from muzero.networks.boards import BoardDynamics, BoardFeatures, Planes
 from muzero.networks.bodies import MLP, Encoder, Residual
+from muzero.networks.go import GoEncoder, GoFeatures
+from muzero.networks.heads import ByPoint
 from muzero.networks.maps import MapDynamics, MapEncoder, MapFeatures
 from muzero.settings import Network
 from muzero.spaces import Spec
@@ -28,6 +31,10 @@ class Networks(NamedTuple):
     def completed(self, settings: Network, spec: Spec) -> tuple[nn.Module, nn.Module, nn.Module]:
         if settings.kind == "residual":
             return MapEncoder(settings, spec.history), MapDynamics(settings), MapFeatures(settings)
+        if settings.kind == "go":
+            if not spec.is_go:
+                raise UsageError("network.kind 'go' is for pgx's Go alone. Choose 'auto'.")
+            return GoEncoder(settings), MapDynamics(settings), GoFeatures(settings)
         if spec.is_board and settings.kind == "auto":
             return Planes(), BoardDynamics(settings), BoardFeatures(settings)
         return (
@@ -76,7 +83,13 @@ class Prediction(nn.Module):
     @nn.compact
     def __call__(self, latent: Array) -> tuple[Array, Array]:
         features = self.body(latent)
-        policy = _output("policy", self.num_actions, features)
+        if isinstance(features, ByPoint):
+            points, features = features
+            placed = nn.Dense(1, kernel_init=nn.initializers.zeros, name="points")(points)
+            others = _output("policy", self.num_actions - placed[0].size, features)
+            policy = jnp.concatenate([placed.reshape(len(others), -1), others], -1)
+        else:
+            policy = _output("policy", self.num_actions, features)
         return policy, _output("value", self.value_size, features)
 
 

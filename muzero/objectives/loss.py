@@ -52,7 +52,10 @@ def unrolled_loss(
 
     policy, value = _each_step(model.apply_f, params, states)
     terms = {
-        "policy": (optax.softmax_cross_entropy(policy, batch.policy), batch.playing),
+        "policy": (
+            optax.softmax_cross_entropy(policy, batch.policy, where=batch.legal),
+            batch.playing,
+        ),
         "value": (model.value_head.loss(value, batch.value), known),
     } | terms
 

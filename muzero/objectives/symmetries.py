@@ -1,5 +1,6 @@
 """Turns and mirrors boards, so that one game teaches several."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -53,9 +54,10 @@ class Symmetries(NamedTuple):
             index = jnp.asarray(sources)[drawn][:, None]
             return jnp.take_along_axis(flat, index, -1, mode="clip").reshape(x.shape)
 
+        legal, policy = jax.tree.map(partial(moved, self.actions), (rows.legal, rows.policy))
         return rows._replace(
             observation=jax.tree.map(moved, self.cells, rows.observation),
-            legal=None if rows.legal is None else moved(self.actions, rows.legal),
-            policy=moved(self.actions, rows.policy),
+            legal=legal,
+            policy=policy,
             action=jnp.asarray(np.argsort(self.actions), jnp.int32)[drawn[:, None], rows.action],
         )

@@ -25,6 +25,7 @@ class Unrolls(NamedTuple):
     discount: Array  # [K, B]: −1, 0 or 1.
     latent: Array  # [K, B, ...]: the target network's h of what really followed.
     policy: Array  # [K + 1, B, actions]
+    legal: Array | None  # Like the policy. None unless the model obeys the rules anyway.
     value: Array  # [K + 1, B]
     playing: Array  # [K + 1, B]: the episode is still going at this position.
     absorbed: Array  # [K + 1, B]: it has terminated. If neither, it was cut off.
@@ -82,6 +83,7 @@ def build(
         discount=jnp.where(moved, discount[:-1], 0),
         latent=along(state.reshape(*rows.value.shape, *state.shape[1:]))[1:],
         policy=along(rows.policy),
+        legal=along(rows.legal) if config.knows_rules and rows.legal is not None else None,
         value=jnp.where(playing, along(returns), 0) / target["reward_unit"],
         playing=playing,
         absorbed=absorbed,

@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from muzero.errors import UsageError
-from muzero.training.state import State
 from muzero.weights import first_misfit, named_leaves, rebuild
 
 FORMAT = 1
@@ -29,14 +28,16 @@ def latest(folder: Path) -> Path | None:
     return max(complete, key=lambda path: int(path.name), default=None)
 
 
-def save(folder: Path, state: State, seconds: float) -> None:
+def save(folder: Path, state: Any, seconds: float) -> None:
     last, path = latest(folder), folder / str(int(state.steps))
     if last == path:
         return
     _keep_only(folder, last)
     stored = {"format": np.array(FORMAT), "seconds": np.array(seconds)}
-    leaves = named_leaves(state).items()  # Orbax refuses empty arrays, so they are left out.
-    arrays = {name: np.asarray(_key_data(leaf)) for name, leaf in leaves if leaf.size}
+    leaves = named_leaves(
+        jax.tree.map(_key_data, state)
+    ).items()  # Orbax refuses empty arrays, so they are left out.
+    arrays = {name: np.asarray(leaf) for name, leaf in leaves if np.size(leaf)}
     try:
         checkpointer().save(path.resolve(), stored | arrays)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
@@ -45,8 +46,13 @@ def save(folder: Path, state: State, seconds: float) -> None:
         _keep_only(folder, latest(folder))
 
 
-def restore(path: Path, like: State) -> tuple[State, float]:
+def restore(path: Path, like: Any) -> tuple[Any, float]:
     """The state, and the seconds that the run had taken."""
+    stored, seconds = read(path)
+    return fit(path, stored, like), seconds
+
+
+def read(path: Path) -> tuple[dict[str, Any], float]:
     try:
         stored = checkpointer().restore(path.resolve())
         version, seconds = int(stored.pop("format")), float(stored.pop("seconds"))
@@ -54,17 +60,21 @@ def restore(path: Path, like: State) -> tuple[State, float]:
         raise UsageError(f"The checkpoint {path} is damaged: {error}") from error
     if version > FORMAT:
         raise UsageError(f"The checkpoint {path} is from a newer muzero. Upgrade to resume it.")
+    return stored, seconds
+
+
+def fit(path: Path, stored: dict[str, Any], like: Any) -> Any:
     shapes = jax.eval_shape(lambda state: jax.tree.map(_key_data, state), like)
     stored |= {n: np.empty(x.shape, x.dtype) for n, x in named_leaves(shapes).items() if not x.size}
     if misfit := first_misfit(shapes, stored):
         raise UsageError(
             f"The checkpoint {path} does not fit the run's settings and environment: {misfit}."
         )
-    return jax.tree.map(_rewrap, rebuild(like, stored), like), seconds
+    return jax.tree.map(_rewrap, rebuild(like, stored), like)
 
 
 def _is_key(array: Any) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def _key_data(array: jax.Array) -> jax.Array:

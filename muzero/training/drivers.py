@@ -25,6 +25,7 @@ from muzero.types import Decision, Timestep
 if TYPE_CHECKING:
     from muzero.envs.hosted import HostedEnv
 
+PLAYED_OUT = 4  # One game in this many ignores `search.decided`.
 _SCHEDULE = Schedule(np.float32(0), np.float32(0))
 _COUNT = np.int32(0)
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
@@ -86,6 +87,11 @@ class CompiledDriver(Driver):
         decision = self.trainer.act(state, schedule)
         key = state.key_for("environment", state.replay.written)
         episodes, timestep = self.env.step(state.episodes, decision.action, key)
+        if (limit := self.trainer.config.search.decided) and self.env.spec.players == 2:
+            # Some go on, or the agent would never learn how a won game is finished.
+            may_stop = ~state.timestep.final & (np.arange(len(decision.value)) % PLAYED_OUT > 0)
+            is_decided = may_stop & (abs(decision.value) > limit)
+            episodes, timestep = self.env.cut_off(episodes, timestep, is_decided)
         state = self.trainer.record(state, decision, timestep)._replace(episodes=episodes)
         return self.trainer.learn(state, schedule)
 

@@ -53,11 +53,24 @@ class EpisodeJudge(Judge):
     ) -> Verdict | None:
         seed = (self._config.seed, int(state.steps))
         scores = self._evaluator.play(state.agent, seed, display, should_stop)
-        return Verdict(state, _figures(scores), str(scores)) if scores else None
+        return Verdict(state, figures_of(scores), str(scores)) if scores else None
 
 
-class _Stopped(Exception):
+class Stopped(Exception):
     pass
+
+
+def watching(
+    display: Display, games: int, should_stop: Callable[[], bool], before: int = 0
+) -> Callable[[int, int], None]:
+    """Shows a contest's progress, and ends it with `Stopped` when it should."""
+
+    def progress(over: int, move: int) -> None:
+        if should_stop():
+            raise Stopped
+        display.playing(games, before + over, move)
+
+    return progress
 
 
 class GameJudge(Judge):
@@ -71,21 +84,19 @@ class GameJudge(Judge):
         self, state: State, display: Display, should_stop: Callable[[], bool]
     ) -> Verdict | None:
         games = self._config.evaluation.episodes
-
-        def progress(over: int, move: int) -> None:
-            if should_stop():
-                raise _Stopped
-            display.playing(games, over, move)
-
+        progress = watching(display, games, should_stop)
         opponents = [self._random, *map(self._player, state.rivals.params if state.rivals else ())]
         try:
             first, *others = (
                 self._match(state, state.agent, opponent, games, 1 + number, progress)
                 for number, opponent in enumerate(opponents)
             )
-        except _Stopped:
+        except Stopped:
             return None
-        figures, summary = _figures(Scores(first.returns, first.capped)), f"against random, {first}"
+        figures, summary = (
+            figures_of(Scores(first.returns, first.capped)),
+            f"against random, {first}",
+        )
         if not state.rivals:
             return Verdict(state, figures, summary)
         ratings = np.asarray(state.rivals.ratings)
@@ -137,7 +148,7 @@ def judge_for(agent: Agent, env: registry.Env) -> Judge:
     return EpisodeJudge(agent, env)
 
 
-def _figures(scores: Scores) -> Metrics:
+def figures_of(scores: Scores) -> Metrics:
     figures = {
         "eval_return": scores.mean,
         "eval_stderr": scores.stderr,

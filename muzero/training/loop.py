@@ -1,26 +1,23 @@
 """The host's side of a run: it advances the driver, and logs, evaluates and saves in between."""
 
 import math
-import shlex
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from muzero import weights
 from muzero.display import Display
-from muzero.envs.registry import FROM_PYTHON
-from muzero.errors import Interrupted, RunError
+from muzero.errors import RunError
 from muzero.folder import RunFolder
 from muzero.settings import MAX_STEPS
 from muzero.training import checkpoints, tally
 from muzero.training.drivers import Driver
 from muzero.training.judges import Judge, Verdict
-from muzero.training.metrics import MetricsLog, final_score, read_metrics
-from muzero.training.signals import deferred_signals
+from muzero.training.keeper import Keeper
+from muzero.training.metrics import read_metrics
 from muzero.training.state import Schedule, State
 
 # Calls stay short, for Ctrl-C and because XLA's memory on a CPU grows for as long as one runs.
@@ -28,9 +25,7 @@ SECONDS_PER_CALL = 0.25
 MOST_TICKS_PER_CALL = 64
 
 
-class Loop:
-    """`began` is the `time.monotonic()` at which this stretch of the run was asked for."""
-
+class Loop(Keeper):
     def __init__(
         self,
         driver: Driver,
@@ -39,61 +34,32 @@ class Loop:
         display: Display,
         began: float,
     ) -> None:
-        self.driver, self.judge, self.folder, self.display = driver, judge, folder, display
-        self.model, self.config = driver.trainer.model, driver.trainer.config
-        self._began = began
+        super().__init__(driver.trainer.model, folder, display, began)
+        self.driver, self.judge = driver, judge
         self._last_step = self.config.steps or MAX_STEPS
         self._last_second = self.config.minutes * 60 or math.inf
         self._shown: dict[str, float] = {}
         self._warned_of_clipping = False
 
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._began
+    def _restore(self, checkpoint: Path) -> tuple[State, float]:
+        return checkpoints.restore(checkpoint, self.driver.abstract_state)
 
-    def run(self) -> State:
-        """Trains to the end of the budget, from the folder's checkpoint if it has one."""
-        restored = None
-        if checkpoint := checkpoints.latest(self.folder.checkpoints):
-            restored, seconds = checkpoints.restore(checkpoint, self.driver.abstract_state)
-            if self._is_finished(int(restored.steps), seconds):
-                self.display.say(
-                    f"{self.folder.path} is finished, at step {int(restored.steps):,}. "
-                    "A larger steps= or minutes= extends it."
-                )
-                return restored
-            self._began -= seconds
-        try:
-            with ExitStack() as stack:
-                self._signals = stack.enter_context(deferred_signals())
-                self.folder.write_config(self.config)
-                state = self._start(restored, stack)
-                state = self._train(state)
-                self._save(state)
-                self._evaluate(state)
-                self._warn_if_untrained(state)
-                if self._signals:
-                    raise Interrupted(
-                        f"Stopped and saved at step {int(state.steps):,}. {self._how_to_resume}",
-                        self._signals[0],
-                    )
-                self.display.say(f"Saved to {self.folder.path} after {self.seconds:.0f} s.")
-        except RunError as error:
-            raise RunError(f"{error}. {self._what_is_left}") from error
-        except OSError as error:
-            message = f"Cannot write to {self.folder.path}: {error}. {self._what_is_left}"
-            raise RunError(message) from error
+    def _is_spent(self, state: State, seconds: float) -> bool:
+        return self.config.is_spent(int(state.steps), seconds)
+
+    def _work(self, restored: State | None, stack: ExitStack) -> State:
+        state = self._train(self._start(restored, stack))
+        self._save(state, state.learner.params)
+        self._evaluate(state)
+        self._warn_if_untrained(state)
         return state
 
     def _start(self, restored: State | None, stack: ExitStack) -> State:
-        step = int(restored.steps) if restored else 0
-        device = jax.devices()[0].device_kind
-        self.display.say(f"Training on {self.config.env} from step {step:,}, on {device}.")
         self.display.working_on("Compiling search and learning, which takes some seconds...")
         with ThreadPoolExecutor() as pool:
             self.driver.compile(pool)
             started = pool.submit(self.driver.start, restored)
-            self._log = stack.enter_context(closing(MetricsLog(self.folder, step)))
+            self._open_log(restored, stack)
             checkpoints.checkpointer()
         if self.config.evaluation.episodes:
             background = stack.enter_context(ThreadPoolExecutor())
@@ -106,7 +72,6 @@ class Loop:
         periods = (output.log_every, every, self.config.gate.every if state.champion else MAX_STEPS)
         step, ticks = int(state.steps), 1
         first = self._logged = (step, self.seconds)
-        saved_at = self.seconds
         is_over = self.config.is_spent(step, self.seconds)
         while not (self._signals or is_over):
             log_at, evaluate_at, challenge_at = ((step // n + 1) * n for n in periods)
@@ -124,9 +89,8 @@ class Loop:
                 state = self._announce(self.judge.challenge(state, self.display))
             if step >= evaluate_at and not is_over:
                 state = self._evaluate(state)
-            if self.seconds - saved_at >= output.checkpoint_seconds:
-                self._save(state)
-                saved_at = self.seconds
+            if self._is_time_to_save:
+                self._save(state, state.learner.params)
             if step > first[0]:
                 self._show(step, (step - first[0]) / (self.seconds - first[1]))
         return state
@@ -142,13 +106,6 @@ class Loop:
         ):
             self.display.say("The agent is untrained: no challenger has beaten the first network.")
 
-    def _is_finished(self, step: int, seconds: float) -> bool:
-        scored = final_score(read_metrics(self.folder.metrics)) is not None
-        wrapped_up = self.folder.weights.exists() and (
-            scored or not self.config.evaluation.episodes
-        )
-        return wrapped_up and self.config.is_spent(step, seconds)
-
     def _schedule(self) -> Schedule:
         if self.config.steps:
             return Schedule(np.float32(1 / self.config.steps), np.float32(0))
@@ -163,14 +120,12 @@ class Loop:
         """Logs the tally, and returns the state with it emptied."""
         learner, step, now = state.learner, int(state.steps), self.seconds
         row: dict[str, Any] = {
-            "step": step,
-            "seconds": round(now, 3),
             "updates": int(learner.updates),
             "frames_per_second": round((step - self._logged[0]) / (now - self._logged[1]), 1),
             **{name: float(x) for name, x in learner.params.items() if name == "reward_unit"},
             **tally.means(learner.tally),
         }
-        self._log.write(row)
+        self._write(step, row)
         self._logged = (step, now)
         self._shown |= {name: row[name] for name in ("return", "game_length") if name in row}
         if row.get("clipped_targets", 0) > 0.01 and not self._warned_of_clipping:
@@ -189,32 +144,6 @@ class Loop:
 
     def _announce(self, verdict: Verdict) -> State:
         step = int(verdict.state.steps)
-        self._log.write({"step": step, "seconds": round(self.seconds, 3), **verdict.figures})
+        self._write(step, verdict.figures)
         self.display.say(f"Step {step:,}: {verdict.summary}")
         return verdict.state
-
-    def _save(self, state: State) -> None:
-        # The last update has not been through a search or a loss, which would have shown a NaN.
-        params = state.learner.params
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
-            raise RunError(tally.FAULTS["search"])
-        # At any moment weights have a checkpoint beside them, and are no older than it.
-        if not checkpoints.latest(self.folder.checkpoints):
-            checkpoints.save(self.folder.checkpoints, state, self.seconds)
-        weights.save(self.folder.weights, self.model, state.agent)
-        checkpoints.save(self.folder.checkpoints, state, self.seconds)
-
-    @property
-    def _how_to_resume(self) -> str:
-        if self.config.env.startswith(FROM_PYTHON) or self.config.network.kind == "custom":
-            return (
-                f"To go on: muzero.resume({str(self.folder.path)!r}), with your env= or networks="
-            )
-        return f"To go on: muzero resume {shlex.quote(str(self.folder.path))}"
-
-    @property
-    def _what_is_left(self) -> str:
-        checkpoint = checkpoints.latest(self.folder.checkpoints)
-        if not checkpoint:
-            return "The run stopped before its first checkpoint."
-        return f"The checkpoint at step {int(checkpoint.name):,} is intact. {self._how_to_resume}"

@@ -1,5 +1,6 @@
 """Turns gradients into a direction. The trainer multiplies it by the scheduled learning rate."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,20 +8,19 @@ import optax
 
 from muzero.settings import Optimizer
 
-SMALLEST_MATRIX = 64  # Muon leaves anything narrower, such as the output layers, to AdamW.
-
 
 def direction(settings: Optimizer) -> optax.GradientTransformation:
     clip = optax.clip_by_global_norm(settings.max_gradient)
     decay = optax.add_decayed_weights(settings.weight_decay)
     if settings.kind == "muon":
+        as_matrix = partial(_as_matrix, settings.smallest_matrix)
         muon = optax.contrib.muon(
             learning_rate=-1.0,  # Undoes Optax's change of sign.
             ns_steps=4,
             beta=0.9,
             preconditioning="schatten",
             consistent_rms=0.3,
-            muon_weight_dimension_numbers=lambda params: jax.tree.map(_as_matrix, params),
+            muon_weight_dimension_numbers=lambda params: jax.tree.map(as_matrix, params),
         )
         return optax.chain(clip, muon, decay)
     rules = {"adamw": (optax.scale_by_adam(), decay), "sgd": (decay, optax.trace(0.9))}
@@ -28,6 +28,10 @@ def direction(settings: Optimizer) -> optax.GradientTransformation:
     return optax.flatten(optax.chain(clip, *rules[settings.kind]))
 
 
-def _as_matrix(weights: jax.Array) -> Any:
-    is_matrix = weights.ndim == 2 and min(weights.shape) >= SMALLEST_MATRIX
+def rate(settings: Optimizer, progress: Any) -> Any:
+    return settings.learning_rate * (1 - (1 - settings.final_rate) * progress)
+
+
+def _as_matrix(smallest: int, weights: jax.Array) -> Any:
+    is_matrix = weights.ndim == 2 and min(weights.shape) >= smallest
     return optax.contrib.MuonDimensionNumbers() if is_matrix else None

@@ -1,8 +1,9 @@
 """`muzero.train` and `muzero.resume`: check everything, then hand a folder to the loop."""
 
 import time
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ from muzero.display import Display
 from muzero.envs import registry
 from muzero.errors import UsageError
 from muzero.folder import RunFolder
+from muzero.models.choice import make_model
 from muzero.networks.modules import Networks
 from muzero.settings import Config
 from muzero.training import checkpoints
-from muzero.training.drivers import Driver, prepare
+from muzero.training.drivers import prepare
 from muzero.training.judges import judge_for
+from muzero.training.keeper import Keeper
 from muzero.training.loop import Loop
 from muzero.training.state import State
 
@@ -51,12 +54,11 @@ def train(
     settings = configs.read(config, changes)
     if out is not None:
         RunFolder(out).require_unused()
-    with closing(prepare(settings, env, networks)) as driver:
-        _require_memory(settings, driver.abstract_state)
+    with _prepared(settings, env, networks, is_new=True) as (agent, keeper):
         folder = RunFolder.numbered(Path(config).stem) if out is None else RunFolder(out)
         with folder.locked():
             folder.require_unused()
-            return _run(driver, folder, env, quiet, began)
+            return _run(agent, keeper, folder, quiet, began)
 
 
 def resume(
@@ -83,19 +85,34 @@ def resume(
             has_moved = key == "env" and not any(map(registry.is_built_in, (old.env, settings.env)))
             if configs.SCHEMA[key][1].fixed and not has_moved:
                 raise UsageError(f"{key} cannot change in the middle of a run. Train a new one.")
-        with closing(prepare(settings, env, networks)) as driver:
-            _require_memory(settings, driver.abstract_state)
-            return _run(driver, folder, env, quiet, began)
+        with _prepared(settings, env, networks, is_new=False) as (agent, keeper):
+            return _run(agent, keeper, folder, quiet, began)
+
+
+@contextmanager
+def _prepared(
+    config: Config, env: registry.Factory | None, networks: Networks | None, *, is_new: bool
+) -> Iterator[tuple[Agent, Callable[..., Keeper]]]:
+    """An agent that has no parameters yet, and what will train it. Nothing is written."""
+    if config.algorithm == "alphago":
+        from muzero.alphago.pipeline import Pipeline, find_records
+
+        game: Any = registry.make(env or config.env, config.environment)
+        model: Any = make_model(config, game.spec, game.rules, networks)
+        agent = Agent(model, {}, env or config.env)
+        yield agent, partial(Pipeline, agent, game, find_records(model) if is_new else None)
+        return
+    with closing(prepare(config, env, networks)) as driver:
+        _require_memory(config, driver.abstract_state)
+        agent = Agent(driver.trainer.model, driver.abstract_state.learner.params, env or config.env)
+        yield agent, partial(Loop, driver, judge_for(agent, driver.env))
 
 
 def _run(
-    driver: Driver, folder: RunFolder, env: registry.Factory | None, quiet: bool, began: float
+    agent: Agent, keeper: Callable[..., Keeper], folder: RunFolder, quiet: bool, began: float
 ) -> Agent:
-    model = driver.trainer.model
-    agent = Agent(model, driver.abstract_state.learner.params, env or model.config.env)
-    judge = judge_for(agent, driver.env)
     with closing(Display(quiet)) as display:
-        agent.params = Loop(driver, judge, folder, display, began).run().agent
+        agent.params = jax.device_put(keeper(folder, display, began).run().agent)
     return agent
 
 

@@ -98,8 +98,7 @@ class Trainer:
 
     def learn(self, state: State, schedule: Schedule) -> State:
         """Makes the whole number of updates that are owed."""
-        settings = self.config.optimizer
-        rate = settings.learning_rate * (1 - (1 - settings.final_rate) * schedule.progress(state))
+        rate = optimizers.rate(self.config.optimizer, schedule.progress(state))
         due = state.owed.astype(jnp.int32)
         update = partial(self.update, state, rate)
         learner = jax.lax.fori_loop(0, due, lambda _, learner: update(learner), state.learner)

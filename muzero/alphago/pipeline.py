@@ -1,0 +1,191 @@
+"""Runs AlphaGo's stages in order, each on its share of the budget, and then tries the search."""
+
+import math
+import shlex
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from muzero.agent import Agent
+from muzero.alphago.games import Examples
+from muzero.alphago.lessons import Figures
+from muzero.alphago.model import AlphaGoModel
+from muzero.alphago.records import Records
+from muzero.alphago.stages import Stages, Work
+from muzero.display import Display
+from muzero.envs.compiled import CompiledEnv
+from muzero.errors import RunError, UsageError
+from muzero.evaluation.episodes import Scores
+from muzero.evaluation.matches import contest
+from muzero.evaluation.players import player_for
+from muzero.evaluation.table import Table
+from muzero.folder import RunFolder
+from muzero.go import client, sgf
+from muzero.go.scoresheet import Scoresheet
+from muzero.settings import ALPHAGO_STAGES, MAX_STEPS
+from muzero.training import checkpoints, tally
+from muzero.training.judges import Stopped, figures_of, watching
+from muzero.training.keeper import Keeper
+
+TEACHER = f"{client.GNU_GO} --level 1 --never-resign"
+STEPS_PER_RECORDED_GAME = 20_000
+RECORDED_AT_ONCE = 8
+RECORDING_SHARE = 0.25  # Of `minutes`, at most.
+
+
+def find_records(model: AlphaGoModel) -> Records | None:
+    """The user's games, read before anything is written. None if GNU Go is to record some."""
+    if model.config.games:
+        return Records.read(model, Path(model.config.games))
+    if not client.find(shlex.split(TEACHER)[0]):
+        raise UsageError(
+            "AlphaGo learns from recorded games. Name some with games=PATH (an SGF file, or a "
+            "folder or archive of them), or install GNU Go (`apt install gnugo`) to record some."
+        )
+    return None
+
+
+class Pipeline(Keeper):
+    model: AlphaGoModel
+
+    def __init__(
+        self,
+        agent: Agent,
+        env: CompiledEnv,
+        records: Records | None,
+        folder: RunFolder,
+        display: Display,
+        began: float,
+    ) -> None:
+        super().__init__(agent.model, folder, display, began)
+        self._agent, self._env, self._records = agent, env, records
+        self._stages, self._table = Stages(self.model), Table(env, MAX_STEPS)
+        shares = np.array(self.config.alphago.shares) / sum(self.config.alphago.shares)
+        self._shares = dict(zip(ALPHAGO_STAGES, shares.tolist(), strict=True))
+
+    def _restore(self, checkpoint: Path) -> tuple[Work, float]:
+        stored, seconds = checkpoints.read(checkpoint)
+        # These arrays have grown to their sizes, or are not there yet.
+        parts = {
+            part: (Examples(*(stored[f"{part}.0.{name}"] for name in Examples._fields)),)
+            for part in ("train", "test")
+            if f"{part}.0.action" in stored
+        }
+        like = jax.eval_shape(self._stages.first, 0)._replace(moves=stored["moves"], **parts)
+        return jax.device_get(checkpoints.fit(checkpoint, stored, like)), seconds
+
+    def _is_spent(self, work: Work, seconds: float) -> bool:
+        return all(self._is_over(stage, work) for stage in ALPHAGO_STAGES)
+
+    def _is_over(self, stage: str, work: Work) -> bool:
+        # The value network needs something to learn from, however small the budget.
+        if not work.done[stage] or (stage == "self_play" and not work.train):
+            return False
+        share = self._shares[stage]
+        return self.config.is_spent(work.done[stage] / share, work.spent[stage] / share)
+
+    def _work(self, restored: Work | None, stack: ExitStack) -> Work:
+        self._open_log(restored, stack)
+        self.display.working_on("Preparing the games...")
+        work = restored or jax.device_get(jax.jit(self._stages.first)(self.config.seed))
+        if restored:
+            records = Records.of(self.model, restored.moves, Counter(), "The checkpoint")
+        elif not (records := self._records or find_records(self.model) or self._record()):  # type: ignore[assignment]
+            return work
+        if not restored:
+            self.display.say(str(records))
+            skipped = {f"skipped_{cause}": count for cause, count in records.skipped.items()}
+            self._write(0, {"games": len(records.moves), **skipped})
+        self._stages.records, work = records, work._replace(moves=records.moves)
+        for stage in ALPHAGO_STAGES:
+            work = self._run_stage(stage, work)
+        self._save(work.joined(), work.agent)
+        if self.config.evaluation.episodes and not self._signals:
+            self._try_search(work)
+        return work
+
+    def _record(self) -> Records | None:
+        """Adds to the run's own file of games. None if a signal comes first."""
+        path, go = self.folder.games, self.model.go
+        wanted = (self.config.steps or MAX_STEPS) // STEPS_PER_RECORDED_GAME
+        count = len(sgf.read(path, go.side)[0]) if path.exists() else 0
+        deadline = RECORDING_SHARE * self.config.minutes * 60 or math.inf
+        self.display.say(f"GNU Go is recording games in {path}. Stronger ones teach more.")
+        sheet = Scoresheet(path, go, ("GNU Go", "GNU Go"))
+        with suppress(Stopped):
+            while not count or (count < wanted and self.seconds < deadline):
+                seeds = np.random.default_rng((self.config.seed, count)).integers(1, 2**31, size=2)
+                first, second = (client.GtpPlayer(f"{TEACHER} --seed {seed}", go) for seed in seeds)
+                progress = watching(
+                    self.display, max(wanted, 1), lambda: bool(self._signals), count
+                )
+                seed = (self.config.seed, count)
+                contest(self._table, (first, second), RECORDED_AT_ONCE, seed, progress, sheet.add)
+                count += RECORDED_AT_ONCE
+            return Records.read(self.model, path)
+        return None
+
+    def _run_stage(self, stage: str, work: Work) -> Work:
+        share, lines, first = self._shares[stage], [], (work.steps, self.seconds)
+        while not (self._signals or self._is_over(stage, work)):
+            began, done, spent = self.seconds, int(work.done[stage]), float(work.spent[stage])
+            used = (
+                done / self.config.steps if self.config.steps else spent / 60 / self.config.minutes
+            )
+            random = self._random(stage, done)
+            work, steps, figures = getattr(self._stages, stage)(work, min(used / share, 1), random)
+            lines.append({name: float(figure) for name, figure in figures.items()})
+            if not all(map(math.isfinite, lines[-1].values())):
+                raise RunError(f"{tally.FAULTS['search']} (in the stage {stage})")
+            work = work._replace(
+                done=work.done | {stage: done + steps},
+                spent=work.spent | {stage: spent + self.seconds - began},
+            )
+            speed = (work.steps - first[0]) / (self.seconds - first[1])
+            self._show(stage, work, lines[-1], speed)
+            if work.steps % self.config.output.log_every < steps or self._is_over(stage, work):
+                means = {name: float(np.mean([x[name] for x in lines])) for name in lines[0]}
+                self._write(
+                    work.steps, _named(stage, means) | {"frames_per_second": round(speed, 1)}
+                )
+                lines = []
+            if self._is_over(stage, work):
+                figures = self._stages.figures(stage, work, self._random(stage, done + steps))
+                self._write(work.steps, _named(stage, figures))
+                listed = (f"{name} {figure:.4g}" for name, figure in figures.items())
+                self.display.say(f"{stage}: {', '.join(listed)}".replace("_", " "))
+            if self._is_time_to_save:
+                work = work.joined()
+                self._save(work, work.agent)
+        return work
+
+    def _random(self, stage: str, done: int) -> np.random.Generator:
+        return np.random.default_rng((self.config.seed, ALPHAGO_STAGES.index(stage), done))
+
+    def _show(self, stage: str, work: Work, figures: Figures, speed: float) -> None:
+        last_step, last_second = (
+            self.config.steps or MAX_STEPS,
+            self.config.minutes * 60 or math.inf,
+        )
+        spent = sum(work.spent.values())
+        done = min(max(work.steps / last_step, spent / last_second), 1)
+        left = max(min((last_step - work.steps) / speed, last_second - spent), 0)
+        self.display.training(done, work.steps, _named(stage, figures), speed, left)
+
+    def _try_search(self, work: Work) -> None:
+        self.display.working_on("Playing the search against its bare policy...")
+        self._agent.params, games = jax.device_put(work.agent), self.config.evaluation.episodes
+        players = (player_for(self._agent), player_for(self._agent, 0))
+        progress = watching(self.display, games, lambda: bool(self._signals))
+        with suppress(Stopped):
+            result = contest(self._table, players, games, (self.config.seed, work.steps), progress)
+            self._write(work.steps, figures_of(Scores(result.returns, result.capped)))
+            self.display.say(f"search: against its bare policy, {result}")
+
+
+def _named(stage: str, figures: Figures) -> dict[str, Any]:
+    return {f"{stage}_{name}": figure for name, figure in figures.items()}

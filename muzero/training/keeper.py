@@ -1,0 +1,119 @@
+"""What every kind of run does around its work: resume, log, save, and stop cleanly."""
+
+import shlex
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from muzero import weights
+from muzero.display import Display
+from muzero.envs.registry import FROM_PYTHON
+from muzero.errors import Interrupted, RunError
+from muzero.folder import RunFolder
+from muzero.models.base import Model
+from muzero.training import checkpoints, tally
+from muzero.training.metrics import Metrics, MetricsLog, final_score, read_metrics
+from muzero.training.signals import deferred_signals
+
+
+class Keeper:
+    """A state is any pytree with `steps`, and an `agent`'s parameters.
+
+    `began` is the `time.monotonic()` at which this stretch of the run was asked for.
+    """
+
+    def __init__(self, model: Model, folder: RunFolder, display: Display, began: float) -> None:
+        self.model, self.config, self.folder, self.display = model, model.config, folder, display
+        self._began = began
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def run(self) -> Any:
+        """Trains to the end of the budget, from the folder's checkpoint if it has one."""
+        restored = None
+        if checkpoint := checkpoints.latest(self.folder.checkpoints):
+            restored, seconds = self._restore(checkpoint)
+            if self._is_spent(restored, seconds) and self._is_wrapped_up():
+                self.display.say(
+                    f"{self.folder.path} is finished, at step {int(restored.steps):,}. "
+                    "A larger steps= or minutes= extends it."
+                )
+                return restored
+            self._began -= seconds
+        try:
+            with ExitStack() as stack:
+                self._signals = stack.enter_context(deferred_signals())
+                self.folder.write_config(self.config)
+                self._saved_at, step = self.seconds, int(restored.steps) if restored else 0
+                device = jax.devices()[0].device_kind
+                self.display.say(f"Training on {self.config.env} from step {step:,}, on {device}.")
+                state = self._work(restored, stack)
+                if self._signals:
+                    raise Interrupted(
+                        f"Stopped and saved at step {int(state.steps):,}. {self._how_to_resume}",
+                        self._signals[0],
+                    )
+                self.display.say(f"Saved to {self.folder.path} after {self.seconds:.0f} s.")
+        except RunError as error:
+            raise RunError(f"{error}. {self._what_is_left}") from error
+        except OSError as error:
+            message = f"Cannot write to {self.folder.path}: {error}. {self._what_is_left}"
+            raise RunError(message) from error
+        return state
+
+    def _restore(self, checkpoint: Path) -> tuple[Any, float]:
+        raise NotImplementedError
+
+    def _is_spent(self, state: Any, seconds: float) -> bool:
+        raise NotImplementedError
+
+    def _work(self, restored: Any, stack: ExitStack) -> Any:
+        """Trains until the budget ends or a signal comes, saves, and evaluates."""
+        raise NotImplementedError
+
+    def _is_wrapped_up(self) -> bool:
+        scored = final_score(read_metrics(self.folder.metrics)) is not None
+        return self.folder.weights.exists() and (scored or not self.config.evaluation.episodes)
+
+    def _open_log(self, restored: Any, stack: ExitStack) -> None:
+        step = int(restored.steps) if restored else 0
+        self._log = stack.enter_context(closing(MetricsLog(self.folder, step)))
+
+    def _write(self, step: int, figures: Metrics) -> None:
+        self._log.write({"step": step, "seconds": round(self.seconds, 3), **figures})
+
+    @property
+    def _is_time_to_save(self) -> bool:
+        return self.seconds - self._saved_at >= self.config.output.checkpoint_seconds
+
+    def _save(self, state: Any, trained: Any) -> None:
+        # The last update has not been through a search or a loss, which would have shown a NaN.
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trained)):
+            raise RunError(tally.FAULTS["search"])
+        # At any moment weights have a checkpoint beside them, and are no older than it.
+        if not checkpoints.latest(self.folder.checkpoints):
+            checkpoints.save(self.folder.checkpoints, state, self.seconds)
+        weights.save(self.folder.weights, self.model, state.agent)
+        checkpoints.save(self.folder.checkpoints, state, self.seconds)
+        self._saved_at = self.seconds
+
+    @property
+    def _how_to_resume(self) -> str:
+        if self.config.env.startswith(FROM_PYTHON) or self.config.network.kind == "custom":
+            return (
+                f"To go on: muzero.resume({str(self.folder.path)!r}), with your env= or networks="
+            )
+        return f"To go on: muzero resume {shlex.quote(str(self.folder.path))}"
+
+    @property
+    def _what_is_left(self) -> str:
+        checkpoint = checkpoints.latest(self.folder.checkpoints)
+        if not checkpoint:
+            return "The run stopped before its first checkpoint."
+        return f"The checkpoint at step {int(checkpoint.name):,} is intact. {self._how_to_resume}"
