@@ -19,7 +19,8 @@ from benchmarks.output import Row, show
 from muzero import config
 from muzero.envs.mazes import Maze
 from muzero.sweep import interval
-from muzero.training.drivers import CompiledDriver, prepare
+from muzero.training.assembly import prepare
+from muzero.training.drivers import CompiledDriver
 from muzero.training.state import Schedule, State
 
 SEEDS = np.arange(1, 31, dtype=np.int32)

@@ -11,7 +11,8 @@ import numpy as np
 from benchmarks.output import Row, show
 from benchmarks.search import race
 from muzero import config, planning, search
-from muzero.training.drivers import CompiledDriver, prepare
+from muzero.training.assembly import prepare
+from muzero.training.drivers import CompiledDriver
 from muzero.training.state import Schedule, State
 
 MOVES = 8

@@ -12,7 +12,8 @@ import jax
 import numpy as np
 
 from muzero.settings import MAX_STEPS, Config
-from muzero.training.drivers import Driver, prepare
+from muzero.training.assembly import prepare
+from muzero.training.drivers import Driver
 from muzero.training.state import Schedule, State
 
 TICKS = 64

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -68,15 +67,15 @@ def _trainer(training: Training) -> Trainer:
 
 
 def sampling_seconds(training: Training) -> float:
-    sample = _trainer(training).sample
-    return _seconds_each(training, lambda state, key: (state, sample(state, state.learner, key)))
+    sample = _trainer(training).recall.sample
+    return _seconds_each(training, lambda state, key: (state, sample(state.memory, key)))
 
 
 def update_seconds(training: Training) -> float:
     """Its sampling included."""
 
     def update(state: State, key: Array) -> tuple[State, Any]:
-        learner = _trainer(training).update(state, jnp.float32(0), state.learner)
+        learner = _trainer(training).update(state, training.schedule, state.learner)
         return state._replace(learner=learner), None
 
     return _seconds_each(training, update)

@@ -41,14 +41,25 @@ def _parser() -> argparse.ArgumentParser:
     def add_settings(added: argparse.ArgumentParser) -> None:
         added.add_argument("settings", nargs="*", default=(), metavar="key=value", help="overrides")
 
+    def add_cluster(added: argparse.ArgumentParser) -> None:
+        hosts = added.add_argument_group("several hosts, each given the same command")
+        hosts.add_argument(
+            "--cluster", action="store_true", help="let JAX detect Slurm or Cloud TPU"
+        )
+        hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+        hosts.add_argument("--processes", type=int, metavar="N", help="how many there are")
+        hosts.add_argument("--process", type=int, metavar="N", help="this one's number, from 0")
+
     train = command("train", _train)
     train.add_argument("config", metavar="CONFIG", help="a preset's name or a TOML file")
     add_settings(train)
     train.add_argument("--out", metavar="DIR", help="the run's folder (default: new, under runs/)")
+    add_cluster(train)
 
     resume = command("resume", _resume)
     resume.add_argument("run", metavar="DIR", help="a run's folder")
     add_settings(resume)
+    add_cluster(resume)
 
     def add_play_options(added: argparse.ArgumentParser) -> None:
         added.add_argument("--env", help="where to play (default: where the agent was trained)")
@@ -87,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     sweep.add_argument("--out", default="runs/sweep", metavar="DIR", help="default: runs/sweep")
     sweep.add_argument("--jobs", type=int, default=1, metavar="N", help="runs at once (default: 1)")
+    sweep.add_argument("--together", action="store_true", help="a config's seeds share one device")
     sweep.add_argument("--json", action="store_true", help="print one JSON object")
 
     presets = command("presets", _presets)
@@ -100,6 +112,7 @@ def _train(options: argparse.Namespace) -> None:
     settings = config.read(options.config, overrides)  # Reports a typo before JAX is imported.
     _keep_scratch_memory(settings.env)
     _cache_compilations()
+    _join_cluster(options)
     muzero.train(options.config, overrides, out=options.out)
 
 
@@ -111,6 +124,7 @@ def _resume(options: argparse.Namespace) -> None:
     folder.require_run()
     _keep_scratch_memory(folder.read_config().env)
     _cache_compilations()
+    _join_cluster(options)
     muzero.resume(options.run, config.parse_overrides(options.settings))
 
 
@@ -187,7 +201,9 @@ def _sweep(options: argparse.Namespace) -> None:
     configs = {Path(source).stem: config.read(source, overrides) for source in sources}
     if not sources or len(configs) < len(sources):
         raise UsageError("Name one or more presets or TOML files, each with a different name.")
-    rows = sweep(configs, options.seeds, Path(options.out), options.jobs)
+    if options.together:
+        _cache_compilations()
+    rows = sweep(configs, options.seeds, Path(options.out), options.jobs, options.together)
     if options.json:
         print(json.dumps({"rows": rows}))
     else:
@@ -206,6 +222,14 @@ def _presets(options: argparse.Namespace) -> None:
     print(
         "Shipped agents:", *(f"  pretrained:{name}" for name in config.pretrained_names()), sep="\n"
     )
+
+
+def _join_cluster(options: argparse.Namespace) -> None:
+    given = (options.coordinator, options.processes, options.process)
+    if options.cluster or given != (None, None, None):
+        from muzero.training import cluster
+
+        cluster.join(*given)
 
 
 def _keep_scratch_memory(env: str) -> None:

@@ -63,6 +63,10 @@ def build(values: Mapping[str, Any], *, stored: bool = False) -> Config:
     return config
 
 
+def changed(config: Config, overrides: Mapping[str, Any]) -> Config:
+    return build(flatten(asdict(config)) | flatten(overrides))
+
+
 def differences(first: Config, second: Config) -> list[str]:
     ours, theirs = flatten(asdict(first)), flatten(asdict(second))
     changed = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}

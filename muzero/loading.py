@@ -1,7 +1,6 @@
 """Finds and loads an agent: a run folder, a weights file or `pretrained:NAME`."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -43,10 +42,7 @@ def load(
         )
     settings, spec, tensors = weights.read(path)
     if overrides:
-        stored, settings = (
-            settings,
-            config.build(config.flatten(asdict(settings)) | config.flatten(overrides)),
-        )
+        stored, settings = settings, config.changed(settings, overrides)
         for key in config.differences(stored, settings):
             if config.SCHEMA[key][1].fixed:
                 raise UsageError(f"{key} is part of a trained agent, and cannot change.")

@@ -84,6 +84,11 @@ class Network:
         choices=("auto", "residual", "go", "custom"),
         fixed=True,
     )
+    precision: str = setting(
+        "float32",
+        "What the networks compute in. Parameters, losses and search stay in float32.",
+        choices=("float32", "bfloat16"),
+    )
     latent: int = setting(
         64, "Width of the latent state, or a map's channels.", low=2, high=2**14, fixed=True
     )
@@ -197,6 +202,11 @@ class Search:
 @dataclass(frozen=True)
 class Replay:
     capacity: int = setting(100_000, "Steps kept, over all environments.", low=1, fixed=True)
+    place: str = setting(
+        "auto",
+        "Where replay is kept; `auto` is the devices if it fits there.",
+        choices=("auto", "device", "host"),
+    )
     warmup: int = setting(1000, "Steps before the first update.", high=MAX_STEPS)
     priority: float = setting(
         0.0,
@@ -390,6 +400,9 @@ class Config:
         200_000, "Budget in steps, summed over all environments; 0 is no limit.", high=MAX_STEPS
     )
     minutes: float = setting(0.0, "Budget in wall time; 0 is no limit.")
+    devices: int = setting(
+        0, "How many share the environments, replay and each batch; 0 is all that can.", high=2**20
+    )
     discount: float = setting(0.995, "γ.", high=1)
     environment: Environment = Environment()
     network: Network = Network()
@@ -411,6 +424,10 @@ class Config:
     @property
     def is_dyna(self) -> bool:
         return self.algorithm in ("dyna_q", "dyna_q_plus")
+
+    @property
+    def trains_by_search(self) -> bool:
+        return not self.is_dyna and self.algorithm != "alphago"
 
     @property
     def step_cap(self) -> int:

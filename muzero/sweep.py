@@ -1,4 +1,4 @@
-"""Trains several configs and seeds, each in a process of its own, and sums up their scores."""
+"""Trains several configs and seeds, and sums up their scores."""
 
 import statistics
 import subprocess
@@ -24,10 +24,18 @@ from muzero.training.signals import deferred_signals
 LOG = "sweep.log"
 
 
-def sweep(named: Mapping[str, Config], seeds: Sequence[int], out: Path, jobs: int = 1) -> list[Row]:
+def sweep(
+    named: Mapping[str, Config],
+    seeds: Sequence[int],
+    out: Path,
+    jobs: int = 1,
+    together: bool = False,
+) -> list[Row]:
     """One row for each config. Finished runs under `out` are kept, and unfinished ones resumed."""
     if jobs < 1:
         raise UsageError(f"jobs must be at least 1, not {jobs}.")
+    if together and jobs > 1:
+        raise UsageError("Choose --jobs or --together, not both.")
     seeds = [configs.check("seed", seed) for seed in dict.fromkeys(seeds)]
     runs = [
         (run_folder(out, name, seed), replace(config, seed=seed))
@@ -38,7 +46,10 @@ def sweep(named: Mapping[str, Config], seeds: Sequence[int], out: Path, jobs: in
         _check(folder, config)
     waiting = [(folder, config) for folder, config in runs if not _is_done(folder, config)]
     print(f"{len(runs) - len(waiting)} of {len(runs)} runs are done already.", file=sys.stderr)
-    _train_all(waiting, jobs)
+    if together:
+        _train_together(waiting)
+    else:
+        _train_all(waiting, jobs)
     return [
         _summarise(name, config, [run_folder(out, name, seed) for seed in seeds])
         for name, config in named.items()
@@ -92,10 +103,28 @@ def _train_all(waiting: list[tuple[RunFolder, Config]], jobs: int) -> None:
         raise Interrupted("Stopped and saved. The same command goes on.", signals[0])
 
 
-def _launch(folder: RunFolder, config: Config, slot: int, jobs: int) -> subprocess.Popen:
+def _train_together(waiting: list[tuple[RunFolder, Config]]) -> None:
+    from muzero.training.run import as_member, resume_together
+
+    groups: dict[Path, list[tuple[RunFolder, Config]]] = {}
+    for folder, config in waiting:
+        groups.setdefault(folder.path.parent, []).append((folder, config))
+    for runs in groups.values():
+        as_member(runs[0][1], len(runs))  # Refuses any config before the first one trains.
+    for runs in groups.values():
+        for folder, config in runs:
+            _announce(folder, config)
+        resume_together([folder for folder, _ in runs])
+
+
+def _announce(folder: RunFolder, config: Config) -> None:
     with folder.locked():
         folder.write_config(config)
     print(f"Training {folder.path}", file=sys.stderr)
+
+
+def _launch(folder: RunFolder, config: Config, slot: int, jobs: int) -> subprocess.Popen:
+    _announce(folder, config)
     with (folder.path / LOG).open("ab") as log:
         command = [sys.executable, "-m", "muzero", "resume", str(folder.path.resolve())]
         process = subprocess.Popen(command, stdout=log, stderr=log)

@@ -32,9 +32,9 @@ def named_leaves(tree: Any) -> dict[str, Any]:
 
 
 def rebuild(like: Any, stored: dict[str, Any]) -> Any:
-    """The inverse of `named_leaves`, on the default device."""
+    """The inverse of `named_leaves`."""
     leaves = [stored[name] for name in named_leaves(like)]
-    return jax.device_put(jax.tree.unflatten(jax.tree.structure(like), leaves))
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
 def first_misfit(like: Any, stored: dict[str, Any]) -> str | None:
@@ -88,7 +88,7 @@ def as_params(model: Model, tensors: dict[str, np.ndarray], path: Path) -> Param
     like = jax.eval_shape(model.init, ABSTRACT_KEY)
     if misfit := first_misfit(like, tensors):
         raise UsageError(f"{path} does not fit the networks: {misfit}.")
-    return rebuild(like, tensors)
+    return jax.device_put(rebuild(like, tensors))
 
 
 def _checksum(described: str, tensors: dict[str, np.ndarray]) -> str:

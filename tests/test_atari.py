@@ -14,7 +14,7 @@ from muzero.envs import registry
 from muzero.envs.atari_scores import human_normalised
 from muzero.settings import Environment
 from muzero.training import tally
-from muzero.training.drivers import prepare
+from muzero.training.assembly import prepare
 from muzero.training.metrics import read_metrics
 from tests.support import KEY, advanced, random_model
 

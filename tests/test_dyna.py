@@ -10,7 +10,7 @@ from muzero import config
 from muzero.dyna.outcomes import Outcome, OutcomeTable
 from muzero.dyna.states import count_states, state_of
 from muzero.spaces import Field, Spec
-from muzero.training.drivers import prepare
+from muzero.training.assembly import prepare
 from muzero.training.metrics import read_metrics
 from tests.support import KEY
 

@@ -15,7 +15,7 @@ from muzero import config
 from muzero.planning import temperature
 from muzero.settings import Search
 from muzero.training import reward_unit
-from muzero.training.drivers import prepare
+from muzero.training.assembly import prepare
 from muzero.training.metrics import read_metrics
 from muzero.training.state import Schedule
 from tests.probes import HostedRooms, Rooms

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from muzero import config
 from muzero.replay import priorities, ring
 from muzero.training import checkpoints
-from muzero.training.drivers import prepare
+from muzero.training.assembly import prepare
 from muzero.types import Row
 from tests.probes import Counter
 from tests.support import KEY, TINY, advanced

@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import muzero
 from muzero.training import checkpoints
-from muzero.training.drivers import prepare
+from muzero.training.assembly import prepare
 from muzero.training.metrics import read_metrics
 from tests.probes import Spoils, fixed_lengths
 from tests.support import CATCH, ROOT, TINY, command, run_command, words

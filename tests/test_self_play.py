@@ -14,7 +14,7 @@ from muzero.display import Display
 from muzero.evaluation import elo
 from muzero.evaluation.matches import Match
 from muzero.training import checkpoints
-from muzero.training.drivers import prepare
+from muzero.training.assembly import prepare
 from muzero.training.judges import GameJudge
 from muzero.training.metrics import read_metrics
 from muzero.training.state import Schedule

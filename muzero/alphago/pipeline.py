@@ -28,8 +28,10 @@ from muzero.go import client, sgf
 from muzero.go.scoresheet import Scoresheet
 from muzero.settings import ALPHAGO_STAGES, MAX_STEPS
 from muzero.training import checkpoints, tally
+from muzero.training.drivers import shapes
 from muzero.training.judges import Stopped, figures_of, watching
 from muzero.training.keeper import Keeper
+from muzero.training.layout import Layout
 
 TEACHER = f"{client.GNU_GO} --level 1 --never-resign"
 STEPS_PER_RECORDED_GAME = 20_000
@@ -57,18 +59,19 @@ class Pipeline(Keeper):
         agent: Agent,
         env: CompiledEnv,
         records: Records | None,
+        layout: Layout,
         folder: RunFolder,
         display: Display,
         began: float,
     ) -> None:
-        super().__init__(agent.model, folder, display, began)
+        super().__init__(agent.model, layout, folder, display, began)
         self._agent, self._env, self._records = agent, env, records
         self._stages, self._table = Stages(self.model), Table(env, MAX_STEPS)
         shares = np.array(self.config.alphago.shares) / sum(self.config.alphago.shares)
         self._shares = dict(zip(ALPHAGO_STAGES, shares.tolist(), strict=True))
 
     def _restore(self, checkpoint: Path) -> tuple[Work, float]:
-        stored, seconds = checkpoints.read(checkpoint)
+        stored = shapes(checkpoints.contents(checkpoint))
         # These arrays have grown to their sizes, or are not there yet.
         parts = {
             part: (Examples(*(stored[f"{part}.0.{name}"] for name in Examples._fields)),)
@@ -76,7 +79,7 @@ class Pipeline(Keeper):
             if f"{part}.0.action" in stored
         }
         like = jax.eval_shape(self._stages.first, 0)._replace(moves=stored["moves"], **parts)
-        return jax.device_get(checkpoints.fit(checkpoint, stored, like)), seconds
+        return checkpoints.restore(checkpoint, like)
 
     def _is_spent(self, work: Work, seconds: float) -> bool:
         return all(self._is_over(stage, work) for stage in ALPHAGO_STAGES)

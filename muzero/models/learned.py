@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.models.base import Guess, Step
-from muzero.models.networked import Networked, reward_unit, variables
+from muzero.models.networked import Networked, reward_unit
 from muzero.networks.heads import scalar_head
 from muzero.networks.modules import Dynamics, Networks, Projector
 from muzero.settings import Config
@@ -67,11 +67,11 @@ class LearnedModel(Networked):
 
     def apply_g(self, params: Params, state: Array, actions: Array, memory: Any) -> Any:
         action = jax.nn.one_hot(actions, self.spec.num_actions, dtype=jnp.float32)
-        return self.g.apply(variables(params, "dynamics"), state, action, memory)
+        return self._run(self.g, params, "dynamics", state, action, memory)
 
     def apply_projector(self, params: Params, state: Array) -> Any:
         assert self.projector
-        return self.projector.apply(variables(params, "projector"), state)
+        return self._run(self.projector, params, "projector", state)
 
     def blank_memory(self, batch: int) -> tuple[Array, Array] | None:
         zeros = jnp.zeros((batch, self.config.network.prefix_memory), jnp.float32)

@@ -69,15 +69,24 @@ class Networked(Model):
     def apply_h(self, params: Params, observations: Observation) -> tuple[Any, Any]:
         """The latent, and the sum of what h has sown in the collection "losses"."""
         inputs = self.spec.encode(observations, params.get("moments"))
-        state, sown = self.h.apply(variables(params, "representation"), inputs, mutable="losses")
+        state, sown = self._run(self.h, params, "representation", inputs, mutable="losses")
         return state, sum(map(jnp.mean, jax.tree.leaves(sown)))
 
     def apply_f(self, params: Params, state: Array) -> Any:
-        return self.f.apply(variables(params, "prediction"), state)
+        return self._run(self.f, params, "prediction", state)
+
+    def _run(self, module: Any, params: Params, name: str, *inputs: Any, **options: Any) -> Any:
+        """Flax computes in the type of its weights and inputs. Outputs return to float32."""
+        arguments = ({"params": params["networks"].get(name, {})}, *inputs)
+        if self.config.network.precision == "float32":
+            return module.apply(*arguments, **options)
+        return _cast(module.apply(*_cast(arguments, jnp.bfloat16), **options), jnp.float32)
 
 
-def variables(params: Params, name: str) -> dict[str, Any]:
-    return {"params": params["networks"].get(name, {})}
+def _cast(tree: Any, dtype: Any) -> Any:
+    return jax.tree.map(
+        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
+    )
 
 
 def reward_unit(params: Params) -> Array:

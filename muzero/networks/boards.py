@@ -49,7 +49,7 @@ class Lines(nn.Module):
             stones = cells[:, lines.T]
         else:
             places = (lines.T[..., None] * planes + np.arange(planes)).ravel()
-            stones = cells.reshape(batch, -1) @ np.eye(cells[0].size, dtype=np.float32)[:, places]
+            stones = cells.reshape(batch, -1) @ np.eye(cells[0].size, dtype=board.dtype)[:, places]
         return nn.relu(nn.Dense(self.channels)(stones.reshape(batch, lines.shape[1], -1)))
 
 

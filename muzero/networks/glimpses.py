@@ -56,7 +56,7 @@ def _overlap(each_plane: Array, chances: Array) -> Array:
 def profiles(images: Array) -> tuple[Array, Array]:
     """Each plane's sums by row and by column, in forms that a CPU runs faster than `sum`."""
     batch, height, width, planes = images.shape
-    same_plane = np.tile(np.eye(planes, dtype=np.float32), (width, 1))
+    same_plane = np.tile(np.eye(planes, dtype=images.dtype), (width, 1))
     by_column: Array = sum((images[:, y] for y in range(1, height)), images[:, 0])
     return images.reshape(batch, height, -1) @ same_plane, by_column
 
@@ -75,5 +75,5 @@ def window(images: Array, ys: Array, xs: Array, size: int) -> Array:
 def _shifts(chances: Array, size: int) -> Array:
     """[B, size, places]: the chances, moved by each offset in a window."""
     batch, places = chances.shape
-    moves = [np.eye(places, k=k - size // 2, dtype=np.float32) for k in range(size)]
+    moves = [np.eye(places, k=k - size // 2, dtype=chances.dtype) for k in range(size)]
     return (chances @ np.concatenate(moves, 1)).reshape(batch, size, places)

@@ -45,8 +45,11 @@ class Networks(NamedTuple):
 
 
 def _output(name: str, size: int, features: Array) -> Array:
-    """An output layer, which starts at zero so that an untrained search has nothing to chase."""
-    layer = nn.Dense(size, kernel_init=nn.initializers.zeros, name=name)
+    """An output layer, which starts at zero so that an untrained search has nothing to chase.
+
+    It is always in float32, as search acts on small differences between values.
+    """
+    layer = nn.Dense(size, kernel_init=nn.initializers.zeros, dtype=jnp.float32, name=name)
     return layer(features.reshape(len(features), -1))
 
 
@@ -85,9 +88,11 @@ class Prediction(nn.Module):
         features = self.body(latent)
         if isinstance(features, ByPoint):
             points, features = features
-            placed = nn.Dense(1, kernel_init=nn.initializers.zeros, name="points")(points)
-            others = _output("policy", self.num_actions - placed[0].size, features)
-            policy = jnp.concatenate([placed.reshape(len(others), -1), others], -1)
+            placed = _output("points", 1, points.reshape(-1, points.shape[-1])).reshape(
+                len(points), -1
+            )
+            others = _output("policy", self.num_actions - placed.shape[1], features)
+            policy = jnp.concatenate([placed, others], -1)
         else:
             policy = _output("policy", self.num_actions, features)
         return policy, _output("value", self.value_size, features)

@@ -64,6 +64,19 @@ def importance_weights(priorities: Priorities, positions: Array, exponent: float
     return weights / weights.mean()
 
 
+def regroup(priorities: Priorities, shape: tuple[int, int], before: int, after: int) -> Priorities:
+    """From `before` trees, end to end, to `after`. Each has a run of a ring's environments."""
+    length, size = shape[0], shape[0] * shape[1]
+    held = priorities.levels[0].reshape(before, -1)[:, : size // before].reshape(before, length, -1)
+    dealt = held.swapaxes(0, 1).reshape(length, after, -1).swapaxes(0, 1).reshape(after, -1)
+    levels = []
+    for level in jax.eval_shape(lambda: create(size // after)).levels:
+        nodes = jnp.pad(dealt, ((0, 0), (0, level.size - dealt.shape[1]))).reshape(-1, FAN_OUT)
+        levels.append(nodes)
+        dealt = nodes.sum(-1).reshape(after, -1)
+    return priorities._replace(levels=tuple(levels))
+
+
 def assign(priorities: Priorities, index: Array, values: Array) -> Priorities:
     """Sums are recomputed, never adjusted, so that rounding cannot build up."""
     levels = []

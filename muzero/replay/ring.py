@@ -23,12 +23,12 @@ def create(row: Any, length: int) -> Ring:
 
 
 def add(ring: Ring, row: Any) -> Ring:
-    slot = ring.written % ring.shape[0]
-    rows = jax.tree.map(
-        lambda stored, new: jax.lax.dynamic_update_index_in_dim(stored, new, slot, 0),
-        ring.rows,
-        row,
-    )
+    """A ring without rows only counts."""
+
+    def put(stored: Array, new: Array) -> Array:
+        return jax.lax.dynamic_update_index_in_dim(stored, new, ring.written % len(stored), 0)
+
+    rows = None if ring.rows is None else jax.tree.map(put, ring.rows, row)
     return Ring(rows, ring.written + 1)
 
 

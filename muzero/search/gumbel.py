@@ -73,19 +73,26 @@ def gumbel_muzero_policy(
     # Subtrees are independent only if Q is transformed node by node. A wave also needs one
     # timetable for all roots, which a mask all but rules out if every action is a candidate.
     runs = halving.runs(most, num_simulations)
-    if waves is None:
-        waves = jax.default_backend() != "cpu" or _waves_pay(params, batch, actions, runs)
-    waves &= local and not rerank and loop_fn is lax.fori_loop
-    waves &= invalid is None or most < actions
-    done: Any = 0
-    if waves:
-        in_step = invalid is None or jnp.all(candidates == most)
-        for run in runs:
-            forest = contest.in_waves(forest, run, run.waves * in_step)
-        done = num_simulations * in_step
-    if num_simulations and not (waves and invalid is None):
-        sweeps, places = jnp.asarray(halving.timetable(most, num_simulations))[:, candidates]
-        forest = contest.one_by_one(forest, sweeps, places * (not rerank), most, done, loop_fn)
+    may_wave = local and not rerank and loop_fn is lax.fori_loop
+    may_wave &= waves is not False and (invalid is None or most < actions)
+
+    def simulate(in_waves: bool, forest: Forest) -> Forest:
+        done: Any = 0
+        if in_waves:
+            in_step = invalid is None or jnp.all(candidates == most)
+            for run in runs:
+                forest = contest.in_waves(forest, run, run.waves * in_step)
+            done = num_simulations * in_step
+        if num_simulations and not (in_waves and invalid is None):
+            sweeps, places = jnp.asarray(halving.timetable(most, num_simulations))[:, candidates]
+            forest = contest.one_by_one(forest, sweeps, places * (not rerank), most, done, loop_fn)
+        return forest
+
+    if may_wave and waves is None and not _waves_pay(params, batch, actions, runs):
+        cpu, others = (functools.partial(simulate, each) for each in (False, True))
+        forest = lax.platform_dependent(forest, cpu=cpu, default=others)
+    else:
+        forest = simulate(may_wave, forest)
 
     nodes = forest.nodes
     visits, q = contest.visits(nodes), contest.q(nodes)

@@ -5,6 +5,9 @@ and the one before it is removed only after that.
 """
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +15,11 @@ import jax
 import numpy as np
 
 from muzero.errors import UsageError
+from muzero.training import cluster
 from muzero.weights import first_misfit, named_leaves, rebuild
 
 FORMAT = 1
+HEADER = ("format", "seconds")
 
 
 def checkpointer() -> Any:
@@ -29,48 +34,72 @@ def latest(folder: Path) -> Path | None:
 
 
 def save(folder: Path, state: Any, seconds: float) -> None:
-    last, path = latest(folder), folder / str(int(state.steps))
-    if last == path:
+    """Every process calls this, and writes the parts that its own devices hold."""
+    last, path = cluster.from_first(lambda: _keep_latest(folder)), folder / str(int(state.steps))
+    if last == path.name:
         return
-    _keep_only(folder, last)
     stored = {"format": np.array(FORMAT), "seconds": np.array(seconds)}
-    leaves = named_leaves(
-        jax.tree.map(_key_data, state)
-    ).items()  # Orbax refuses empty arrays, so they are left out.
-    arrays = {name: np.asarray(leaf) for name, leaf in leaves if np.size(leaf)}
+    leaves = named_leaves(jax.tree.map(_key_data, state)).items()
+    # Orbax refuses empty arrays, so they are left out.
+    stored |= {name: _storable(leaf) for name, leaf in leaves if np.size(leaf)}
     try:
-        checkpointer().save(path.resolve(), stored | arrays)
+        checkpointer().save(path.resolve(), stored)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
         raise OSError(str(error).partition(" [")[0]) from error
     finally:
-        _keep_only(folder, latest(folder))
+        if cluster.is_first():
+            _keep_latest(folder)
 
 
-def restore(path: Path, like: Any) -> tuple[Any, float]:
-    """The state, and the seconds that the run had taken."""
-    stored, seconds = read(path)
-    return fit(path, stored, like), seconds
+def contents(path: Path) -> dict[str, Any]:
+    """The shape and type of each stored array, by name."""
+    with _blaming(path):
+        return dict(checkpointer().metadata(path.resolve()).item_metadata.tree)
 
 
-def read(path: Path) -> tuple[dict[str, Any], float]:
-    try:
-        stored = checkpointer().restore(path.resolve())
-        version, seconds = int(stored.pop("format")), float(stored.pop("seconds"))
-    except Exception as error:  # Orbax has no one type for this.
-        raise UsageError(f"The checkpoint {path} is damaged: {error}") from error
+def restore(path: Path, like: Any, shardings: Any = None) -> tuple[Any, float]:
+    """The state, on these devices or else in NumPy, and the seconds that the run had taken."""
+    found, shapes = contents(path), jax.eval_shape(partial(jax.tree.map, _key_data), like)
+    wanted, places = named_leaves(shapes), named_leaves(shardings)
+    empty = {name: np.empty(x.shape, x.dtype) for name, x in wanted.items() if not x.size}
+    misfit = first_misfit(shapes, {n: x for n, x in found.items() if n not in HEADER} | empty)
+    # Several processes each read their own parts. One reads all, which is quicker.
+    if jax.process_count() == 1 or misfit:
+        places = {}
+    targets = {
+        name: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=places[name])
+        if name in places
+        else np.empty(x.shape, x.dtype)
+        for name, x in found.items()
+    }
+    with _blaming(path):
+        stored = checkpointer().restore(path.resolve(), targets)
+        version, seconds = int(stored["format"]), float(stored["seconds"])
     if version > FORMAT:
         raise UsageError(f"The checkpoint {path} is from a newer muzero. Upgrade to resume it.")
-    return stored, seconds
-
-
-def fit(path: Path, stored: dict[str, Any], like: Any) -> Any:
-    shapes = jax.eval_shape(lambda state: jax.tree.map(_key_data, state), like)
-    stored |= {n: np.empty(x.shape, x.dtype) for n, x in named_leaves(shapes).items() if not x.size}
-    if misfit := first_misfit(shapes, stored):
+    if misfit:
         raise UsageError(
             f"The checkpoint {path} does not fit the run's settings and environment: {misfit}."
         )
-    return jax.tree.map(_rewrap, rebuild(like, stored), like)
+    state = rebuild(like, stored | empty)
+    if shardings is not None:
+        state = jax.device_put(state, shardings)
+    return jax.tree.map(_rewrap, state, like), seconds
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Orbax has no one type for this.
+        raise UsageError(f"The checkpoint {path} is damaged: {error}") from error
+
+
+def _storable(leaf: Any) -> Any:
+    """Orbax writes an array that is split over devices shard by shard."""
+    return (
+        leaf if isinstance(leaf, jax.Array) and not leaf.is_fully_replicated else np.asarray(leaf)
+    )
 
 
 def _is_key(array: Any) -> bool:
@@ -86,7 +115,10 @@ def _rewrap(array: jax.Array, like: Any) -> jax.Array:
     return jax.random.wrap_key_data(array) if _is_key(like) else array
 
 
-def _keep_only(folder: Path, kept: Path | None) -> None:
+def _keep_latest(folder: Path) -> str | None:
+    """Removes older checkpoints and unfinished ones, and names the one that is left."""
+    kept = latest(folder)
     for path in folder.glob("[0-9]*"):
         if path != kept:
             shutil.rmtree(path, ignore_errors=True)
+    return kept.name if kept else None

@@ -15,6 +15,7 @@ from muzero.evaluation.episodes import Evaluator, Scores
 from muzero.evaluation.matches import Match, contest
 from muzero.evaluation.players import AgentPlayer
 from muzero.evaluation.table import Player, RandomPlayer, Table
+from muzero.training import cluster
 from muzero.training.metrics import Metrics
 from muzero.training.state import Rivals, State
 from muzero.types import Params
@@ -52,7 +53,7 @@ class EpisodeJudge(Judge):
         self, state: State, display: Display, should_stop: Callable[[], bool]
     ) -> Verdict | None:
         seed = (self._config.seed, int(state.steps))
-        scores = self._evaluator.play(state.agent, seed, display, should_stop)
+        scores = self._evaluator.play(_local(state.agent), seed, display, should_stop)
         return Verdict(state, figures_of(scores), str(scores)) if scores else None
 
 
@@ -100,10 +101,10 @@ class GameJudge(Judge):
         if not state.rivals:
             return Verdict(state, figures, summary)
         ratings = np.asarray(state.rivals.ratings)
-        rating = np.mean(ratings + [each.elo for each in others])
+        rating = cluster.from_each(np.mean(ratings + [each.elo for each in others]))[0, 0]
         rivals = Rivals(
             (_copy(state.agent), *state.rivals.params[:-1]),
-            jax.device_put(np.array([rating, *ratings[:-1]], np.float32)),
+            np.array([rating, *ratings[:-1]], np.float32),
         )
         return Verdict(
             state._replace(rivals=rivals),
@@ -119,7 +120,7 @@ class GameJudge(Judge):
         gate, challenger = self._config.gate, state.learner.params
         progress = partial(display.playing, gate.games)
         result = self._match(state, challenger, self._player(state.agent), gate.games, 0, progress)
-        wins = result.share >= gate.threshold
+        wins = cluster.from_each(result.share)[0, 0] >= gate.threshold
         return Verdict(
             state._replace(champion=_copy(challenger)) if wins else state,
             {"challenger_share": result.share, "promoted": int(wins)},
@@ -127,7 +128,7 @@ class GameJudge(Judge):
         )
 
     def _player(self, params: Params) -> Player:
-        return AgentPlayer(self._agent, params=params)
+        return AgentPlayer(self._agent, params=_local(params))
 
     def _match(
         self,
@@ -160,4 +161,9 @@ def figures_of(scores: Scores) -> Metrics:
 
 def _copy(params: Params) -> Params:
     """The training step overwrites its arrays in place, so no two parts may share one."""
-    return jax.device_put(jax.tree.map(np.array, params))
+    return jax.tree.map(np.array, params)
+
+
+def _local(params: Params) -> Params:
+    """Each process evaluates on its first device."""
+    return jax.device_put(_copy(params))

@@ -12,10 +12,11 @@ import numpy as np
 from muzero import weights
 from muzero.display import Display
 from muzero.envs.registry import FROM_PYTHON
-from muzero.errors import Interrupted, RunError
+from muzero.errors import Interrupted, RunError, describe
 from muzero.folder import RunFolder
 from muzero.models.base import Model
-from muzero.training import checkpoints, tally
+from muzero.training import checkpoints, cluster, tally
+from muzero.training.layout import Layout, idle_hardware
 from muzero.training.metrics import Metrics, MetricsLog, final_score, read_metrics
 from muzero.training.signals import deferred_signals
 
@@ -26,20 +27,25 @@ class Keeper:
     `began` is the `time.monotonic()` at which this stretch of the run was asked for.
     """
 
-    def __init__(self, model: Model, folder: RunFolder, display: Display, began: float) -> None:
+    def __init__(
+        self, model: Model, layout: Layout, folder: RunFolder, display: Display, began: float
+    ) -> None:
         self.model, self.config, self.folder, self.display = model, model.config, folder, display
-        self._began = began
+        self._layout, self._began = layout, began
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
-    def run(self) -> Any:
-        """Trains to the end of the budget, from the folder's checkpoint if it has one."""
+    def run(self, signals: list[int] | None = None) -> Any:
+        """Trains to the end of the budget, from the folder's checkpoint if it has one.
+
+        Outside the main thread it hears of signals through the list that `deferred_signals` gave.
+        """
         restored = None
         if checkpoint := checkpoints.latest(self.folder.checkpoints):
             restored, seconds = self._restore(checkpoint)
-            if self._is_spent(restored, seconds) and self._is_wrapped_up():
+            if self._is_spent(restored, seconds) and cluster.from_first(self._is_wrapped_up):
                 self.display.say(
                     f"{self.folder.path} is finished, at step {int(restored.steps):,}. "
                     "A larger steps= or minutes= extends it."
@@ -48,11 +54,18 @@ class Keeper:
             self._began -= seconds
         try:
             with ExitStack() as stack:
-                self._signals = stack.enter_context(deferred_signals())
-                self.folder.write_config(self.config)
+                self._heard = (
+                    stack.enter_context(deferred_signals()) if signals is None else signals
+                )
+                # Processes must stop at the same step, so they act on a signal only once all know.
+                self._signals = self._heard if jax.process_count() == 1 else []
+                cluster.from_first(lambda: self.folder.write_config(self.config))
                 self._saved_at, step = self.seconds, int(restored.steps) if restored else 0
-                device = jax.devices()[0].device_kind
-                self.display.say(f"Training on {self.config.env} from step {step:,}, on {device}.")
+                self.display.say(
+                    f"Training on {self.config.env} from step {step:,}, on {self._layout}."
+                )
+                for remark in idle_hardware(self.config, self._layout):
+                    self.display.say(remark)
                 state = self._work(restored, stack)
                 if self._signals:
                     raise Interrupted(
@@ -62,6 +75,8 @@ class Keeper:
                 self.display.say(f"Saved to {self.folder.path} after {self.seconds:.0f} s.")
         except RunError as error:
             raise RunError(f"{error}. {self._what_is_left}") from error
+        except jax.errors.JaxRuntimeError as error:  # Memory ran out, or another process died.
+            raise RunError(f"JAX failed with {describe(error)}. {self._what_is_left}") from error
         except OSError as error:
             message = f"Cannot write to {self.folder.path}: {error}. {self._what_is_left}"
             raise RunError(message) from error
@@ -83,10 +98,12 @@ class Keeper:
 
     def _open_log(self, restored: Any, stack: ExitStack) -> None:
         step = int(restored.steps) if restored else 0
-        self._log = stack.enter_context(closing(MetricsLog(self.folder, step)))
+        if cluster.is_first():
+            self._log = stack.enter_context(closing(MetricsLog(self.folder, step)))
 
     def _write(self, step: int, figures: Metrics) -> None:
-        self._log.write({"step": step, "seconds": round(self.seconds, 3), **figures})
+        if cluster.is_first():
+            self._log.write({"step": step, "seconds": round(self.seconds, 3), **figures})
 
     @property
     def _is_time_to_save(self) -> bool:
@@ -97,9 +114,9 @@ class Keeper:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trained)):
             raise RunError(tally.FAULTS["search"])
         # At any moment weights have a checkpoint beside them, and are no older than it.
-        if not checkpoints.latest(self.folder.checkpoints):
+        if cluster.from_first(lambda: not checkpoints.latest(self.folder.checkpoints)):
             checkpoints.save(self.folder.checkpoints, state, self.seconds)
-        weights.save(self.folder.weights, self.model, state.agent)
+        cluster.from_first(lambda: weights.save(self.folder.weights, self.model, state.agent))
         checkpoints.save(self.folder.checkpoints, state, self.seconds)
         self._saved_at = self.seconds
 

@@ -13,7 +13,7 @@ from muzero.display import Display
 from muzero.errors import RunError
 from muzero.folder import RunFolder
 from muzero.settings import MAX_STEPS
-from muzero.training import checkpoints, tally
+from muzero.training import checkpoints, cluster, tally
 from muzero.training.drivers import Driver
 from muzero.training.judges import Judge, Verdict
 from muzero.training.keeper import Keeper
@@ -34,7 +34,7 @@ class Loop(Keeper):
         display: Display,
         began: float,
     ) -> None:
-        super().__init__(driver.trainer.model, folder, display, began)
+        super().__init__(driver.trainer.model, driver.layout, folder, display, began)
         self.driver, self.judge = driver, judge
         self._last_step = self.config.steps or MAX_STEPS
         self._last_second = self.config.minutes * 60 or math.inf
@@ -42,20 +42,22 @@ class Loop(Keeper):
         self._warned_of_clipping = False
 
     def _restore(self, checkpoint: Path) -> tuple[State, float]:
-        return checkpoints.restore(checkpoint, self.driver.abstract_state)
+        return self.driver.restore(checkpoint)
 
     def _is_spent(self, state: State, seconds: float) -> bool:
         return self.config.is_spent(int(state.steps), seconds)
 
     def _work(self, restored: State | None, stack: ExitStack) -> State:
         state = self._train(self._start(restored, stack))
-        self._save(state, state.learner.params)
+        self._save(self.driver.to_store(state), state.learner.params)
         self._evaluate(state)
         self._warn_if_untrained(state)
         return state
 
     def _start(self, restored: State | None, stack: ExitStack) -> State:
         self.display.working_on("Compiling search and learning, which takes some seconds...")
+        if self.driver.replay_layout is not self.driver.layout:
+            self.display.say("Replay is kept in main memory, which is slower than on the devices.")
         with ThreadPoolExecutor() as pool:
             self.driver.compile(pool)
             started = pool.submit(self.driver.start, restored)
@@ -72,28 +74,38 @@ class Loop(Keeper):
         periods = (output.log_every, every, self.config.gate.every if state.champion else MAX_STEPS)
         step, ticks = int(state.steps), 1
         first = self._logged = (step, self.seconds)
-        is_over = self.config.is_spent(step, self.seconds)
+        now = self._agree(self.seconds)[0]
+        is_over = self.config.is_spent(step, now)
         while not (self._signals or is_over):
             log_at, evaluate_at, challenge_at = ((step // n + 1) * n for n in periods)
             until, before = min(log_at, evaluate_at, challenge_at, self._last_step), self.seconds
-            state = self.driver.advance(state, self._schedule(), ticks, until)
+            state = self.driver.advance(state, self._schedule(now), ticks, until)
             step, fault = int(state.steps), int(state.learner.tally.fault)
             if fault >= 0:
                 raise RunError(f"{list(tally.FAULTS.values())[fault]} (by step {step:,})")
-            is_quick = self.seconds - before < SECONDS_PER_CALL
+            now, is_quick, is_time_to_save = self._agree(
+                self.seconds, self.seconds - before < SECONDS_PER_CALL, self._is_time_to_save
+            )
             ticks = min(2 * ticks, MOST_TICKS_PER_CALL) if is_quick else max(ticks // 2, 1)
-            is_over = self.config.is_spent(step, self.seconds)
+            is_over = self.config.is_spent(step, now)
             if step >= until or is_over:
                 state = self._write_metrics(state)
             if state.champion and (step >= challenge_at or is_over):
                 state = self._announce(self.judge.challenge(state, self.display))
             if step >= evaluate_at and not is_over:
                 state = self._evaluate(state)
-            if self._is_time_to_save:
-                self._save(state, state.learner.params)
+            if is_time_to_save:
+                self._save(self.driver.to_store(state), state.learner.params)
             if step > first[0]:
                 self._show(step, (step - first[0]) / (self.seconds - first[1]))
         return state
+
+    def _agree(self, *readings: float) -> list[float]:
+        """The first process's readings of its clock. All hear of any one's signal too."""
+        rows = cluster.from_each(max(self._heard, default=0), *readings)
+        if rows[:, 0].any() and not self._signals:
+            self._signals.append(int(rows[:, 0].max()))
+        return rows[0, 1:].tolist()
 
     def _warn_if_untrained(self, state: State) -> None:
         if not state.learner.updates:
@@ -106,10 +118,10 @@ class Loop(Keeper):
         ):
             self.display.say("The agent is untrained: no challenger has beaten the first network.")
 
-    def _schedule(self) -> Schedule:
+    def _schedule(self, now: float) -> Schedule:
         if self.config.steps:
             return Schedule(np.float32(1 / self.config.steps), np.float32(0))
-        return Schedule(np.float32(0), np.float32(self.seconds / self._last_second))
+        return Schedule(np.float32(0), np.float32(now / self._last_second))
 
     def _show(self, step: int, speed: float) -> None:
         done = max(step / self._last_step, self.seconds / self._last_second)
@@ -131,7 +143,7 @@ class Loop(Keeper):
         if row.get("clipped_targets", 0) > 0.01 and not self._warned_of_clipping:
             self._warned_of_clipping = True
             self.display.say("Values lie beyond the value head's bins. Raise network.support.")
-        empty = jax.device_put(jax.tree.map(np.zeros_like, learner.tally.sums))
+        empty = jax.tree.map(np.zeros_like, learner.tally.sums)
         return state._replace(learner=learner._replace(tally=learner.tally._replace(sums=empty)))
 
     def _evaluate(self, state: State) -> State:

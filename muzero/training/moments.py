@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero import across
 from muzero.spaces import LARGEST_READING
 from muzero.types import Observation
 
@@ -19,9 +20,10 @@ def update(moments: Any, frames: Observation, batches: Array) -> Any:
             return None
         new = new.astype(jnp.float32).clip(-LARGEST_READING, LARGEST_READING)
         # Measured from one of the frames, a constant has a variance of exactly 0.
-        offsets = new - new[0]
-        gap = new[0] + offsets.mean(0) - old[0]
-        variance = (1 - share) * (old[1] + share * gap * gap) + share * offsets.var(0)
+        origin = across.largest(new[0])
+        centre = across.mean((new - origin).mean(0))
+        gap, spread = origin + centre - old[0], across.mean(((new - origin - centre) ** 2).mean(0))
+        variance = (1 - share) * (old[1] + share * gap * gap) + share * spread
         return jnp.stack([old[0] + share * gap, variance])
 
     return jax.tree.map(fold, frames, moments)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from muzero import across
+
 
 class RewardStatistics(NamedTuple):
     nonzero: Array  # How many rewards have not been 0.
@@ -20,11 +22,11 @@ def create(environments: int) -> RewardStatistics:
 def update(
     seen: RewardStatistics, reward: Array, final: Array, discount: float
 ) -> RewardStatistics:
-    new = jnp.count_nonzero(reward).astype(jnp.int32)
+    new, squares = across.total((jnp.count_nonzero(reward).astype(jnp.int32), jnp.sum(reward**2)))
     count = seen.nonzero + new
-    change = (jnp.sum(reward**2) - new * seen.mean_square) / jnp.maximum(count, 1)
+    change = (squares - new * seen.mean_square) / jnp.maximum(count, 1)
     recent = discount * seen.recent + reward
-    largest = jnp.maximum(seen.largest, jnp.abs(recent).max())
+    largest = jnp.maximum(seen.largest, across.largest(jnp.abs(recent).max()))
     return RewardStatistics(count, seen.mean_square + change, jnp.where(final, 0, recent), largest)
 
 

@@ -1,13 +1,15 @@
 """`muzero.train` and `muzero.resume`: check everything, then hand a folder to the loop."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import psutil
 
 from muzero import config as configs
@@ -19,12 +21,15 @@ from muzero.folder import RunFolder
 from muzero.models.choice import make_model
 from muzero.networks.modules import Networks
 from muzero.settings import Config
-from muzero.training import checkpoints
-from muzero.training.drivers import prepare
+from muzero.training import checkpoints, cluster
+from muzero.training.assembly import bytes_per_device, device_bytes, prepare
+from muzero.training.drivers import CompiledDriver, Driver
 from muzero.training.judges import judge_for
 from muzero.training.keeper import Keeper
+from muzero.training.layout import Layout
 from muzero.training.loop import Loop
-from muzero.training.state import State
+from muzero.training.signals import deferred_signals
+from muzero.training.together import Group, Member
 
 MOST_POSITIONS = 2**30  # Replay's positions, and sums of two of them, are counted in 32 bits.
 
@@ -53,12 +58,14 @@ def train(
         changes["network.kind"] = "custom"
     settings = configs.read(config, changes)
     if out is not None:
-        RunFolder(out).require_unused()
-    with _prepared(settings, env, networks, is_new=True) as (agent, keeper):
-        folder = RunFolder.numbered(Path(config).stem) if out is None else RunFolder(out)
-        with folder.locked():
-            folder.require_unused()
-            return _run(agent, keeper, folder, quiet, began)
+        cluster.from_first(RunFolder(out).require_unused)
+    with _prepared(settings, env, networks, is_new=True) as (agent, keeper), ExitStack() as stack:
+        if out is None:
+            out = cluster.from_first(lambda: str(RunFolder.numbered(Path(config).stem).path))
+        folder = RunFolder(out)
+        cluster.from_first(lambda: stack.enter_context(folder.locked()))
+        cluster.from_first(folder.require_unused)
+        return _run(agent, keeper, folder, quiet, began)
 
 
 def resume(
@@ -70,23 +77,54 @@ def resume(
     quiet: bool = False,
 ) -> Agent:
     """Goes on with a run. Pass `env` and `networks` again if `train` was given them."""
-    began = time.monotonic()
-    folder = RunFolder(run)
+    began, folder = time.monotonic(), RunFolder(run)
+    with ExitStack() as stack:
+        settings = _reopen(folder, overrides, stack)
+        agent, keeper = stack.enter_context(_prepared(settings, env, networks, is_new=False))
+        return _run(agent, keeper, folder, quiet, began)
+
+
+def resume_together(folders: Sequence[RunFolder]) -> None:
+    """Goes on with runs that differ only in their seeds, all at once on one device."""
+    began, members = time.monotonic(), {}
+    with ExitStack() as stack:
+        for folder in folders:
+            members[as_member(_reopen(folder, None, stack), len(folders))] = folder
+        signals, group, jobs = stack.enter_context(deferred_signals()), Group(list(members)), {}
+        for member, folder in members.items():
+            display = stack.enter_context(closing(Display(quiet=folder is not folders[0])))
+            judge = judge_for(_untrained(member, None), member.env)
+            jobs[member] = partial(Loop(member, judge, folder, display, began).run, signals)
+        group.run(jobs)
+
+
+def as_member(config: Config, seeds: int) -> Member:
+    """A driver for one of so many seeds that train together, or an error that says why not."""
+    driver = prepare(configs.changed(config, {"devices": 1})) if config.trains_by_search else None
+    if not isinstance(driver, CompiledDriver) or config.devices > 1:
+        raise UsageError(
+            "Seeds train together only by search, in an environment written in JAX, with replay "
+            "on one device. Use --jobs."
+        )
+    _require_memory(driver, 2 * seeds)  # Each seed's replay is made before they are stacked.
+    return Member(driver.trainer, driver.env, driver.layout)
+
+
+def _reopen(folder: RunFolder, overrides: Mapping[str, Any] | None, stack: ExitStack) -> Config:
     folder.require_run()
-    with folder.locked():
-        if folder.weights.exists() and not checkpoints.latest(folder.checkpoints):
-            raise UsageError(
-                f"{folder.path} has weights but its checkpoints are gone, and starting again would "
-                "overwrite them. Restore checkpoints/, or train its config.toml in a new folder."
-            )
-        old, settings = folder.read_config(), folder.read_config(overrides)
-        for key in configs.differences(old, settings):
-            # A user's own environment may have moved. The checkpoint must still fit it.
-            has_moved = key == "env" and not any(map(registry.is_built_in, (old.env, settings.env)))
-            if configs.SCHEMA[key][1].fixed and not has_moved:
-                raise UsageError(f"{key} cannot change in the middle of a run. Train a new one.")
-        with _prepared(settings, env, networks, is_new=False) as (agent, keeper):
-            return _run(agent, keeper, folder, quiet, began)
+    cluster.from_first(lambda: stack.enter_context(folder.locked()))
+    if folder.weights.exists() and not checkpoints.latest(folder.checkpoints):
+        raise UsageError(
+            f"{folder.path} has weights but its checkpoints are gone, and starting again would "
+            "overwrite them. Restore checkpoints/, or train its config.toml in a new folder."
+        )
+    old, settings = folder.read_config(), folder.read_config(overrides)
+    for key in configs.differences(old, settings):
+        # A user's own environment may have moved. The checkpoint must still fit it.
+        has_moved = key == "env" and not any(map(registry.is_built_in, (old.env, settings.env)))
+        if configs.SCHEMA[key][1].fixed and not has_moved:
+            raise UsageError(f"{key} cannot change in the middle of a run. Train a new one.")
+    return settings
 
 
 @contextmanager
@@ -94,36 +132,50 @@ def _prepared(
     config: Config, env: registry.Factory | None, networks: Networks | None, *, is_new: bool
 ) -> Iterator[tuple[Agent, Callable[..., Keeper]]]:
     """An agent that has no parameters yet, and what will train it. Nothing is written."""
+    if np.ptp(cluster.from_each(zlib.crc32(repr(config).encode()))):
+        raise UsageError("The processes have different settings. Give all the same command.")
     if config.algorithm == "alphago":
         from muzero.alphago.pipeline import Pipeline, find_records
 
+        layout = Layout.for_run(config)
         game: Any = registry.make(env or config.env, config.environment)
         model: Any = make_model(config, game.spec, game.rules, networks)
-        agent = Agent(model, {}, env or config.env)
-        yield agent, partial(Pipeline, agent, game, find_records(model) if is_new else None)
+        agent, records = (
+            Agent(model, {}, env or config.env),
+            find_records(model) if is_new else None,
+        )
+        yield agent, partial(Pipeline, agent, game, records, layout)
         return
     with closing(prepare(config, env, networks)) as driver:
-        _require_memory(config, driver.abstract_state)
-        agent = Agent(driver.trainer.model, driver.abstract_state.learner.params, env or config.env)
+        _require_memory(driver)
+        agent = _untrained(driver, env)
         yield agent, partial(Loop, driver, judge_for(agent, driver.env))
+
+
+def _untrained(driver: Driver, env: registry.Factory | None) -> Agent:
+    model = driver.trainer.model
+    return Agent(model, driver.abstract_state.learner.params, env or model.config.env)
 
 
 def _run(
     agent: Agent, keeper: Callable[..., Keeper], folder: RunFolder, quiet: bool, began: float
 ) -> Agent:
-    with closing(Display(quiet)) as display:
-        agent.params = jax.device_put(keeper(folder, display, began).run().agent)
+    if not cluster.from_each(folder.path.is_dir()).all():
+        raise UsageError(f"Not every process sees {folder.path}. Use a shared file system.")
+    with closing(Display(quiet or not cluster.is_first())) as display:
+        trained = keeper(folder, display, began).run().agent
+    agent.params = jax.device_put(jax.device_get(trained))
     return agent
 
 
-def _require_memory(config: Config, state: State) -> None:
-    replay, total = (
-        sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(part))
-        for part in (state.replay, state)
-    )
-    device = jax.devices()[0].memory_stats()  # None on a CPU.
-    free = device["bytes_limit"] if device else psutil.virtual_memory().available
-    if total > free:
+def _require_memory(driver: Driver, copies: int = 1) -> None:
+    config, state, layout = driver.trainer.config, driver.abstract_state, driver.replay_layout
+    free = device_bytes(layout)
+    copies *= 1 if free else layout.size // jax.process_count()  # CPU devices share one memory.
+    free = free or psutil.virtual_memory().available
+    replay = copies * bytes_per_device(state.replay, driver.shardings.replay)
+    total = copies * bytes_per_device(state, driver.shardings)
+    if cluster.from_each(total > free).any():
         raise UsageError(
             f"This run needs {total / 1e9:,.1f} GB, of which replay takes {replay / 1e9:,.1f} GB "
             f"for {config.replay.capacity:,} steps, but {free / 1e9:,.1f} GB is free. "

@@ -6,8 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero import across
 from muzero.replay import priorities
+from muzero.replay.ring import Ring
+from muzero.settings import Config
 from muzero.training import tally
+from muzero.training.layout import SPLIT, SPLIT_SECOND, WHOLE
+from muzero.training.recall import Memory
+from muzero.training.reward_unit import RewardStatistics
 from muzero.types import Decision, Params, Timestep
 
 
@@ -26,7 +32,7 @@ class Rivals(NamedTuple):
     """The agents of the latest evaluations, newest first."""
 
     params: tuple[Params, ...]
-    ratings: Array
+    ratings: Any
 
 
 class State(NamedTuple):
@@ -67,7 +73,7 @@ class State(NamedTuple):
             learner=self.learner._replace(tally=counted),
             timestep=timestep,
             score=score,
-            steps=self.steps + moved.sum(dtype=jnp.int32),
+            steps=self.steps + across.total(moved.sum(dtype=jnp.int32)),
         )
 
     @property
@@ -75,9 +81,42 @@ class State(NamedTuple):
         """The parameters that play, and that the run leaves behind."""
         return self.champion or self.learner.params
 
+    @property
+    def memory(self) -> Memory:
+        return Memory(self.replay, self.learner.priorities)
+
+    def with_memory(self, memory: Memory) -> "State":
+        return self.with_priorities(memory.priorities)._replace(replay=memory.ring)
+
+    def with_priorities(self, ranks: Any) -> "State":
+        return self._replace(learner=self.learner._replace(priorities=ranks))
+
     def key_for(self, purpose: str, counter: Array) -> Array:
-        stream = ("act", "environment", "learn").index(purpose)
-        return jax.random.fold_in(self.key[stream], counter)
+        return _key_for(self.key, purpose, counter)
+
+
+def learning_keys(key: Array, update: Array) -> Array:
+    """From a state's key: one to draw the update's batch, and one to build its targets."""
+    return jax.random.split(_key_for(key, "learn", update))
+
+
+def _key_for(key: Array, purpose: str, counter: Array) -> Array:
+    stream = ("act", "environment", "learn").index(purpose)
+    return across.own(jax.random.fold_in(key[stream], counter))
+
+
+def state_specs(config: Config) -> State:
+    """Devices split whatever belongs to an environment. Each has a copy of the rest."""
+    whole: Any = WHOLE
+    split: Any = SPLIT
+    ranks = priorities.Priorities(split, whole) if config.replay.priority else whole
+    return State(
+        Learner(whole, whole, whole, ranks, whole, whole),
+        replay=Ring(SPLIT_SECOND, whole),
+        rewards=RewardStatistics(whole, whole, split, whole),
+        **dict.fromkeys(("episodes", "timestep", "score"), split),
+        **dict.fromkeys(("steps", "owed", "key", "champion", "rivals"), whole),
+    )
 
 
 class Schedule(NamedTuple):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero import across
 from muzero.envs.faults import ENVIRONMENT_FAULTS, all_finite, environment_faults
 from muzero.objectives.loss import TERMS, Report
 from muzero.objectives.targets import Unrolls
@@ -42,7 +43,7 @@ def note(tally: Tally, faults: dict[str, Array]) -> Tally:
     fault = tally.fault
     for name, happened in faults.items():
         fault = jnp.where(happened & (fault < 0), list(FAULTS).index(name), fault)
-    return tally._replace(fault=fault)
+    return tally._replace(fault=across.largest(fault))
 
 
 def add_step(
@@ -87,7 +88,6 @@ def means(tally: Tally) -> dict[str, Any]:
 
 
 def add(tally: Tally, amounts: dict[str, tuple[Array, Any]]) -> Tally:
-    added = {
-        name: tally.sums[name] + jnp.array(pair, jnp.float32) for name, pair in amounts.items()
-    }
+    pairs = across.total({name: jnp.array(pair, jnp.float32) for name, pair in amounts.items()})
+    added = {name: tally.sums[name] + pair for name, pair in pairs.items()}
     return tally._replace(sums=tally.sums | added)

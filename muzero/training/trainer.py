@@ -8,15 +8,18 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from muzero import across
 from muzero.models.networked import Networked
 from muzero.objectives import targets
 from muzero.objectives.loss import unrolled_loss
 from muzero.objectives.symmetries import Symmetries
+from muzero.objectives.targets import Unrolls
 from muzero.planning import plan
-from muzero.replay import priorities, ring
+from muzero.replay.priorities import Priorities
 from muzero.training import moments, optimizers, reward_unit, tally
-from muzero.training.state import Learner, Rivals, Schedule, State
-from muzero.types import Decision, Row, Timestep
+from muzero.training.recall import Draw, Recall
+from muzero.training.state import Learner, Rivals, Schedule, State, learning_keys
+from muzero.types import Decision, Params, Row, Timestep
 
 VALUE_ERROR_RATE = 0.01  # Of the moving average that scales values in search.
 
@@ -27,27 +30,25 @@ class Trainer:
         self._symmetries = symmetries
         # In self-play one side's return says nothing.
         self._outcome = "return" if model.spec.players == 1 else "game_length"
-        self._history = model.spec.history
+        self.recall = Recall(self.config, model.spec.history)
         self._optimizer = optimizers.direction(self.config.optimizer)
 
     def init(self, key: Array, episodes: Any, timestep: Timestep) -> State:
-        count = self.config.environment.count
-        length = self.config.replay.capacity // count
-        keys = jax.random.split(key, 4)
+        count, keys = len(timestep.final), jax.random.split(key, 4)
         params = self.model.init(keys[0])
         zeros = jnp.zeros(count, jnp.float32)
         policy = jnp.zeros((count, self.model.spec.num_actions), jnp.float32)
         decision = Decision(jnp.zeros(count, jnp.int32), policy, zeros)
+        replay, ranks = self.recall.create(self.row(episodes, timestep, decision, timestep))
         learner = Learner(
             params=params,
             target=params["networks"],
             optimizer=self._optimizer.init(params["networks"]),
-            priorities=priorities.create(length * count) if self.config.replay.priority else None,
+            priorities=ranks,
             updates=jnp.int32(0),
             tally=tally.for_updates(self._outcome, self.config.unroll),
         )
         rivals = self.config.evaluation.rivals if self.model.spec.players == 2 else 0
-        replay = ring.create(self._row(episodes, timestep, decision, timestep), length)
         state = State.first(
             learner, replay, reward_unit.create(count), episodes, timestep, keys[1:]
         )
@@ -76,12 +77,9 @@ class Trainer:
 
     def record(self, state: State, decision: Decision, timestep: Timestep) -> State:
         """Stores the move and its outcome, and counts the updates that it has earned."""
-        config, learner = self.config, state.learner
-        row = self._row(state.episodes, state.timestep, decision, timestep)
-        replay = ring.add(state.replay, row)
-        if learner.priorities:
-            admitted = priorities.admit(learner.priorities, replay, config.window, self._history)
-            learner = learner._replace(priorities=admitted)
+        config, row = self.config, self.row(state.episodes, state.timestep, decision, timestep)
+        state = state.with_memory(self.recall.store(state.memory, row))
+        learner, replay = state.learner, state.replay
         rewards = reward_unit.update(state.rewards, row.reward, timestep.final, config.discount)
         if config.network.scale_rewards:
             unit = reward_unit.unit(rewards, self.model.value_head.limit)
@@ -91,78 +89,76 @@ class Trainer:
             seen = moments.update(learner.params["moments"], frames, replay.written)
             learner = learner._replace(params=learner.params | {"moments": seen})
         after = state._replace(learner=learner).after(decision, timestep, self._outcome)
-        warm = replay.written >= config.window + self._history
+        warm = replay.written >= config.window + self.recall.history
         warm &= after.steps >= config.replay.warmup
         earned = warm * (after.steps - state.steps) * config.optimizer.updates_per_step
-        return after._replace(replay=replay, rewards=rewards, owed=state.owed + earned)
+        return after._replace(rewards=rewards, owed=state.owed + earned)
 
     def learn(self, state: State, schedule: Schedule) -> State:
         """Makes the whole number of updates that are owed."""
-        rate = optimizers.rate(self.config.optimizer, schedule.progress(state))
-        due = state.owed.astype(jnp.int32)
-        update = partial(self.update, state, rate)
+        due, update = state.owed.astype(jnp.int32), partial(self.update, state, schedule)
         learner = jax.lax.fori_loop(0, due, lambda _, learner: update(learner), state.learner)
         return state._replace(learner=learner, owed=state.owed - due)
 
-    def sample(self, state: State, learner: Learner, key: Array) -> tuple[Array, Row, Array]:
-        """Windows from replay: their positions, their rows and their importance weights."""
-        config = self.config
-        count = config.optimizer.batch // config.loss.starts
-        if learner.priorities:
-            first = priorities.draw(learner.priorities, key, count)
-            weights = priorities.importance_weights(
-                learner.priorities, first, config.replay.importance
-            )
-        else:
-            first = ring.draw(state.replay, key, count, config.window, self._history)
-            weights = jnp.ones(count)
-        positions = ring.following(state.replay, first, config.window)
-        return positions, ring.read_stacked(state.replay, positions, self._history), weights
+    def update(self, state: State, schedule: Schedule, learner: Learner) -> Learner:
+        memory = state.memory._replace(priorities=learner.priorities)
+        positions, draw = self.recall.sample(memory, learning_keys(state.key, learner.updates)[0])
+        learner, errors = self.study(state, schedule, learner, draw)
+        ranks = learner.priorities
+        return learner._replace(priorities=ranks and self.rank(ranks, positions, errors))
 
-    def update(self, state: State, rate: Array, learner: Learner) -> Learner:
-        config, params = self.config, learner.params
-        sample_key, target_key = jax.random.split(state.key_for("learn", learner.updates))
-        positions, rows, weights = self.sample(state, learner, sample_key)
-        target = params | {
-            "networks": state.champion["networks"] if state.champion else learner.target
-        }
-        age = ring.age(state.replay, positions[:, 0])
-        batch = targets.build(self.model, target, target_key, rows, age, self._symmetries)
+    def rank(self, ranks: Priorities, positions: Array, errors: Array) -> Priorities:
+        ranks = self.recall.rank(ranks, positions, errors)
+        return ranks._replace(newcomer=across.largest(ranks.newcomer))
+
+    def study(
+        self, state: State, schedule: Schedule, learner: Learner, draw: Draw
+    ) -> tuple[Learner, Array]:
+        """Learns from windows of replay, and gives the value error at the start of each unroll."""
+        networks = state.champion["networks"] if state.champion else learner.target
+        target, key = (
+            learner.params | {"networks": networks},
+            learning_keys(state.key, learner.updates)[1],
+        )
+        batch = targets.build(self.model, target, key, draw.rows, draw.age, self._symmetries)
+        weights = jnp.repeat(draw.weights, self.config.loss.starts)
+        rate = optimizers.rate(self.config.optimizer, schedule.progress(state))
+        return self.descend(learner, target, batch, weights, rate)
+
+    def descend(
+        self, learner: Learner, target: Params, batch: Unrolls, weights: Array, rate: Array
+    ) -> tuple[Learner, Array]:
+        """One step down the gradient of the loss, averaged over all devices' unrolls."""
+        params = learner.params
 
         def loss(networks: Any) -> Any:
-            trained = params | {"networks": networks}
-            per_unroll = jnp.repeat(weights, config.loss.starts)
-            return unrolled_loss(self.model, trained, target, batch, per_unroll)
+            return unrolled_loss(
+                self.model, params | {"networks": networks}, target, batch, weights
+            )
 
         gradients, report = jax.grad(loss, has_aux=True)(params["networks"])
+        gradients = across.mean(gradients)
         direction, optimizer = self._optimizer.update(
             gradients, learner.optimizer, params["networks"]
         )
         networks = optax.tree.add_scale(params["networks"], -rate, direction)
 
-        errors = report.value_error[0]
-        mean_error = errors.sum() / jnp.maximum(batch.playing[0].sum(), 1)
-        value_error = optax.incremental_update(mean_error, params["value_error"], VALUE_ERROR_RATE)
-        ranked = learner.priorities
-        if ranked:
-            starts = positions[:, : config.loss.starts].ravel()
-            ranked = priorities.update(ranked, starts, errors, config.replay.priority)
-        return Learner(
-            params=params | {"networks": networks, "value_error": value_error},
-            target=optax.incremental_update(networks, learner.target, config.targets.network_rate),
-            optimizer=optimizer,
-            priorities=ranked,
-            updates=learner.updates + 1,
-            tally=tally.add_update(
-                learner.tally,
-                batch,
-                report,
-                optax.tree.norm(gradients),
-                self.model.value_head.limit,
-            ),
+        errors, limit = report.value_error[0], self.model.value_head.limit
+        summed, counted = across.total((errors.sum(), batch.playing[0].sum()))
+        value_error = optax.incremental_update(
+            summed / jnp.maximum(counted, 1), params["value_error"], VALUE_ERROR_RATE
         )
+        return learner._replace(
+            params=params | {"networks": networks, "value_error": value_error},
+            target=optax.incremental_update(
+                networks, learner.target, self.config.targets.network_rate
+            ),
+            optimizer=optimizer,
+            updates=learner.updates + 1,
+            tally=tally.add_update(learner.tally, batch, report, optax.tree.norm(gradients), limit),
+        ), errors
 
-    def _row(self, episodes: Any, before: Timestep, decision: Decision, after: Timestep) -> Row:
+    def row(self, episodes: Any, before: Timestep, decision: Decision, after: Timestep) -> Row:
         frame, reward = self.model.spec.newest(before.observation), after.reward
         if self.config.environment.clip_rewards:
             reward = jnp.clip(reward, -1, 1)

@@ -1,0 +1,54 @@
+"""Builds the parts of a run, and decides where its replay goes."""
+
+import math
+from typing import Any
+
+import jax
+
+from muzero.dyna.model import DynaModel
+from muzero.envs import registry
+from muzero.envs.compiled import CompiledEnv
+from muzero.models.choice import make_model
+from muzero.networks.modules import Networks
+from muzero.objectives.symmetries import Symmetries
+from muzero.settings import Config
+from muzero.training.drivers import CompiledDriver, Driver
+from muzero.training.dyna import DynaTrainer
+from muzero.training.layout import Layout
+from muzero.training.stepped import SteppedDriver
+from muzero.training.trainer import Trainer
+
+STATE_SHARE = 0.75  # Of a device's memory. The rest is for search trees and gradients.
+
+
+def prepare(
+    config: Config, env: registry.Factory | None = None, networks: Networks | None = None
+) -> Driver:
+    """Nothing is compiled, allocated or written."""
+    layout, made = Layout.for_run(config), registry.make(env or config.env, config.environment)
+    model, symmetries = make_model(config, made.spec, made.rules, networks), None
+    if made.rules and made.spec.players == 2 and config.loss.symmetries:
+        symmetries = Symmetries.of(made.rules.env, made.spec)
+    trainer = DynaTrainer(model) if isinstance(model, DynaModel) else Trainer(model, symmetries)
+    driver = (CompiledDriver if isinstance(made, CompiledEnv) else SteppedDriver)(
+        trainer, made, layout
+    )
+    place, needed = config.replay.place, bytes_per_device(driver.abstract_state, driver.shardings)
+    is_too_big = place == "auto" and needed > STATE_SHARE * (device_bytes(layout) or math.inf)
+    if isinstance(trainer, Trainer) and (place == "host" or is_too_big):
+        driver = (
+            driver if isinstance(driver, SteppedDriver) else SteppedDriver(trainer, made, layout)
+        )
+        driver.keep_replay_on_host()
+    return driver
+
+
+def device_bytes(layout: Layout) -> int | None:
+    """What JAX may use on each. None for a CPU, which has no memory of its own."""
+    own = next(each for each in layout.devices if each.process_index == jax.process_index())
+    return (own.memory_stats() or {}).get("bytes_limit")
+
+
+def bytes_per_device(shapes: Any, shardings: Any) -> int:
+    pairs = zip(jax.tree.leaves(shapes), jax.tree.leaves(shardings), strict=True)
+    return sum(math.prod(each.shard_shape(x.shape)) * x.dtype.itemsize for x, each in pairs)

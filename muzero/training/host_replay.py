@@ -1,0 +1,78 @@
+"""Replay in main memory, for when it does not fit on the devices.
+
+The same functions store and draw, compiled for JAX's CPU. Rows and batches cross through NumPy.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from muzero.replay.ring import Ring
+from muzero.training.drivers import shapes
+from muzero.training.layout import SPLIT, WHOLE, Layout
+from muzero.training.recall import Draw, Memory
+from muzero.training.state import Schedule, State, learning_keys, state_specs
+from muzero.training.trainer import Trainer
+from muzero.types import Row
+
+
+def without_replay(state: State, written: Any = None) -> State:
+    """Its ring has no rows, and only counts."""
+    return state.with_memory(
+        Memory(Ring(None, state.replay.written if written is None else written), None)
+    )
+
+
+class HostReplay:
+    """Holds a state's replay from `take` until `give_back`."""
+
+    def __init__(
+        self, trainer: Trainer, devices: Layout, first_state: Callable[[Array], State]
+    ) -> None:
+        self.trainer, self._devices, self.layout = trainer, devices, Layout.of_hosts()
+        jit, specs = self.layout.jit, state_specs(trainer.config)
+        far, near = specs.memory, without_replay(specs)
+        self.create = jit(lambda seed: first_state(seed).memory, (WHOLE,), far)
+        self.abstract: Memory = shapes(self.create.eval_shape(np.int32(0)))
+        self.shardings: Memory = self.layout.shardings(far, self.abstract)
+        self._store = jit(trainer.recall.store, (far, SPLIT), far, donate_argnums=0)
+        self._sample = jit(self._drawn, (far, WHOLE, WHOLE), SPLIT)
+        self._rank = jit(
+            trainer.rank, (far.priorities, SPLIT, SPLIT), far.priorities, donate_argnums=0
+        )
+        self._study = devices.jit(
+            self._studied, (near, WHOLE, SPLIT), (near, SPLIT), donate_argnums=0
+        )
+
+    def take(self, state: State) -> State:
+        self._memory, self._key = state.memory, np.array(state.key)
+        return without_replay(state, np.array(state.replay.written))
+
+    def give_back(self, state: State) -> State:
+        return state.with_memory(self._memory)
+
+    def store(self, row: Row) -> None:
+        self._memory = self._store(self._memory, _sent(row, self.layout))
+
+    def learn(self, state: State, schedule: Schedule) -> State:
+        first, due = int(state.learner.updates), int(state.owed)
+        for update in range(first, first + due):
+            positions, draw = self._sample(self._memory, self._key, np.int32(update))
+            state, errors = self._study(state, schedule, _sent(draw, self._devices))
+            if ranks := self._memory.priorities:
+                ranks = self._rank(ranks, positions, _sent(errors, self.layout))
+                self._memory = self._memory._replace(priorities=ranks)
+        return state
+
+    def _drawn(self, memory: Memory, key: Array, update: Array) -> tuple[Array, Draw]:
+        return self.trainer.recall.sample(memory, learning_keys(key, update)[0])
+
+    def _studied(self, state: State, schedule: Schedule, draw: Draw) -> tuple[State, Array]:
+        learner, errors = self.trainer.study(state, schedule, state.learner, draw)
+        return state._replace(learner=learner, owed=state.owed - 1), errors
+
+
+def _sent(tree: Any, to: Layout) -> Any:
+    return to.from_host(Layout.to_host(tree))

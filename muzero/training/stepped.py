@@ -1,0 +1,101 @@
+"""Drives a run from Python, a step at a time, where its environments or replay are on the host."""
+
+from concurrent.futures import Executor
+from typing import Any
+
+import jax
+import numpy as np
+
+from muzero.envs import registry
+from muzero.envs.compiled import CompiledEnv
+from muzero.training.drivers import SCHEDULE, UNOPTIMISED, Driver, compiled, shapes
+from muzero.training.dyna import DynaTrainer
+from muzero.training.host_replay import HostReplay, without_replay
+from muzero.training.layout import SPLIT, WHOLE, Layout
+from muzero.training.state import Schedule, State
+from muzero.training.trainer import Trainer
+from muzero.types import Decision, Timestep
+
+
+class SteppedDriver(Driver):
+    """The devices learn while Python steps each process's share of the environments."""
+
+    def __init__(self, trainer: Trainer | DynaTrainer, env: registry.Env, layout: Layout) -> None:
+        super().__init__(trainer, env, layout)
+        self._count = trainer.config.environment.count // jax.process_count()
+        self._batch = None if isinstance(env, CompiledEnv) else env.open(self._count)
+        self._host: HostReplay | None = None
+        self._fresh: Timestep | None = None
+
+    def keep_replay_on_host(self) -> None:
+        assert isinstance(self.trainer, Trainer)
+        self._host = host = HostReplay(self.trainer, self.layout, self.first_state)
+        self.replay_layout, self.specs = host.layout, without_replay(self.specs, WHOLE)
+        self.abstract_state = self.abstract_state.with_memory(host.abstract)
+        self.shardings = self.shardings.with_memory(host.shardings)
+        self._init = self.layout.jit(
+            lambda seed: without_replay(self.first_state(seed)),
+            (WHOLE,),
+            self.specs,
+            compiler_options=UNOPTIMISED,
+        )
+
+    def parts(self) -> dict[str, tuple[Any, ...]]:
+        """Each function that runs on the devices, followed by the shapes of its arguments."""
+        jit, specs = self.layout.jit, self.specs
+        state = without_replay(self.abstract_state) if self._host else self.abstract_state
+        act = jit(self._act, (specs, WHOLE), (SPLIT, WHOLE))
+        decision = shapes(act.eval_shape(state, SCHEDULE)[0])
+        record = jit(self._record, (specs, SPLIT, SPLIT), (specs, SPLIT), donate_argnums=0)
+        learn = jit(self.trainer.learn, (specs, WHOLE), specs, donate_argnums=0)
+        return ({} if self._host else {"learn": (learn, state, SCHEDULE)}) | {
+            "act": (act, state, SCHEDULE),
+            "record": (record, state, decision, self._batch and state.timestep),
+        }
+
+    def compile(self, pool: Executor) -> None:
+        self._compiled = {name: compiled(pool, *part) for name, part in self.parts().items()}
+
+    def start(self, restored: State | None) -> State:
+        """Episodes on the host cannot be saved, so those under way are cut off and begun anew."""
+        state = super().start(restored)
+        if self._host and not restored:
+            state = state.with_memory(self._host.create(self._seed))
+        if not self._batch:
+            return state
+        process = (jax.process_index(),) if jax.process_count() > 1 else ()
+        self._fresh = self._batch.reset(self.trainer.config.seed, int(state.steps), *process)
+        cut_off = self.layout.from_host(np.ones(self._count, bool))
+        return state._replace(timestep=state.timestep._replace(final=cut_off))
+
+    def advance(self, state: State, schedule: Schedule, ticks: int, until: int) -> State:
+        act, record = self._compiled["act"].result(), self._compiled["record"].result()
+        learn = self._host.learn if self._host else self._compiled["learn"].result()
+        state, timestep = self._host.take(state) if self._host else state, None
+        for _ in range(ticks):
+            decision, steps = act(state, schedule)
+            if int(steps) >= until:
+                break
+            actions = self.layout.to_host(decision.action)
+            state = learn(state, schedule)
+            if self._batch:
+                timestep = self.layout.from_host(self._fresh or self._batch.step(actions))
+                self._fresh = None
+            state, row = record(state, decision, timestep)
+            if self._host:
+                self._host.store(row)
+        return self._host.give_back(state) if self._host else state
+
+    def close(self) -> None:
+        if self._batch:
+            self._batch.close()
+
+    def _act(self, state: State, schedule: Schedule) -> tuple[Decision, Any]:
+        return self.trainer.act(state, schedule), state.steps
+
+    def _record(self, state: State, decision: Decision, seen: Timestep | None) -> tuple[State, Any]:
+        episodes, timestep = (None, seen) if seen else self.move(state, decision)
+        row = self._host and self._host.trainer.row(
+            state.episodes, state.timestep, decision, timestep
+        )
+        return self.trainer.record(state, decision, timestep)._replace(episodes=episodes), row
