@@ -1,4 +1,4 @@
-"""Draws a sweep's learning curves. Needs the extra `plot`.
+"""Draws a sweep's learning curves.
 
 python -m benchmarks.curves SWEEP_FOLDER OUT.png
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from muzero.training.metrics import final_score, read_metrics
+from muzero.metrics import final_score, read_metrics
 
 SMOOTHING = 5  # Lines of metrics averaged into each point.
 

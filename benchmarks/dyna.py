@@ -244,7 +244,7 @@ def main() -> None:
     experiments = {each.__name__: each for each in (lake, slippery, mazes, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiment", choices=experiments)
-    parser.add_argument("--plot", metavar="FILE", help="needs the extra `plot`")
+    parser.add_argument("--plot", metavar="FILE", help="draw the curves there")
     options = parser.parse_args()
     rows, curves = experiments[options.experiment]()
     show(f"Dyna: {options.experiment}, with 95% intervals over {len(SEEDS)} seeds", rows)

@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from muzero import search
     from muzero.agent import Agent
     from muzero.agent_env import make_env
+    from muzero.creating import create
     from muzero.evaluation.episodes import evaluate
     from muzero.evaluation.matches import match
-    from muzero.loading import load
+    from muzero.loading import load, save
     from muzero.networks.modules import Networks
-    from muzero.training.run import resume, train
+    from muzero.reporting.page import report
+    from muzero.run import resume, train
 
 __all__ = [
     "Agent",
@@ -21,11 +23,14 @@ __all__ = [
     "Networks",
     "RunError",
     "UsageError",
+    "create",
     "evaluate",
     "load",
     "make_env",
     "match",
+    "report",
     "resume",
+    "save",
     "search",
     "train",
 ]
@@ -35,11 +40,14 @@ _HOMES = {
     "Agent": "agent",
     "Networks": "networks.modules",
     "evaluate": "evaluation.episodes",
+    "create": "creating",
     "load": "loading",
+    "report": "reporting.page",
+    "save": "loading",
     "make_env": "agent_env",
     "match": "evaluation.matches",
-    "resume": "training.run",
-    "train": "training.run",
+    "resume": "run",
+    "train": "run",
 }
 
 

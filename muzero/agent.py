@@ -49,7 +49,7 @@ class Agent:
                 observations = observations.observation
             observations = self.model.spec.conform(observations)
         if legal is not None:
-            legal = legal if isinstance(legal, Array) else np.asarray(legal)
+            legal = legal if isinstance(legal, Array) else np.asarray(legal, bool)
             shape = (len(jax.tree.leaves(observations)[0]), self.model.spec.num_actions)
             if legal.shape != shape:
                 raise UsageError(f"legal must have the shape {shape}, not {legal.shape}.")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import muzero
 from muzero import config
-from muzero.errors import UsageError, exit_status
+from muzero.errors import UsageError, exit_status, printable
 from muzero.settings import ATARI
 
 CACHE_BYTES = 2**30
@@ -84,6 +84,22 @@ def _parser() -> argparse.ArgumentParser:
     play.add_argument("player", metavar="PLAYER", help=PLAYERS)
     add_play_options(play)
     play.add_argument("--second", action="store_true", help="let the agent move first")
+    play.add_argument("--gif", type=_path, metavar="FILE", help="record it, with policy and value")
+    play.add_argument("--tree", type=_path, metavar="FILE", help="draw a search: .png, .svg, .pdf")
+    play.add_argument("--moves", type=int, metavar="N", help="stop here, and draw the next search")
+
+    report = command("report", _report)
+    report.add_argument("runs", nargs="+", metavar="DIR", help="runs, or folders that hold some")
+    report.add_argument("--out", default="report.html", metavar="FILE", help="default: report.html")
+    report.add_argument(
+        "--checks", type=int, default=2, metavar="N", help="models to test by playing (default: 2)"
+    )
+    report.add_argument(
+        "--episodes", type=int, default=16, metavar="N", help="for each test (default: 16)"
+    )
+    report.add_argument(
+        "--max-steps", type=int, default=1000, metavar="N", help="the cap on them (default: 1000)"
+    )
 
     gtp = command("gtp", _gtp)
     gtp.add_argument("player", metavar="AGENT", help=PLAYERS.replace(" or gtp:COMMAND", ""))
@@ -166,22 +182,28 @@ def _match(options: argparse.Namespace) -> None:
 
 
 def _play(options: argparse.Namespace) -> None:
-    """Play a game for two against an agent, in the terminal."""
-    from muzero.evaluation.terminal import play
+    """Watch an agent, or play against it in a game for two."""
+    from muzero.showing.watching import play
 
     _cache_compilations()
-    play(
-        options.player,
-        options.env,
-        simulations=options.simulations,
-        second=options.second,
-        seed=options.seed,
+    names = ("simulations", "seed", "second", "gif", "tree", "moves")
+    play(options.player, options.env, **{name: getattr(options, name) for name in names})
+
+
+def _report(options: argparse.Namespace) -> None:
+    """Write one offline HTML page about runs."""
+    if options.checks:
+        _cache_compilations()
+    names = ("checks", "episodes", "max_steps")
+    muzero.report(
+        options.runs, options.out, quiet=False, **{name: getattr(options, name) for name in names}
     )
+    print(printable(f"Wrote {options.out}"))
 
 
 def _gtp(options: argparse.Namespace) -> None:
     """Be a Go engine on standard input and output."""
-    from muzero.go.engine import Engine
+    from muzero.gtp import Engine
 
     _cache_compilations()
     engine = Engine(options.player, options.env, options.simulations, options.seed)
@@ -222,6 +244,10 @@ def _presets(options: argparse.Namespace) -> None:
     print(
         "Shipped agents:", *(f"  pretrained:{name}" for name in config.pretrained_names()), sep="\n"
     )
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
 
 
 def _join_cluster(options: argparse.Namespace) -> None:

@@ -16,6 +16,8 @@ _PACKAGE = Path(__file__).parent
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 PRETRAINED = _PACKAGE / "pretrained"
+SHIPPED = "pretrained:"
+PATHS = ("games", "start_from")
 
 
 def schema(section: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, Rule]]]:
@@ -86,7 +88,7 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = argument.partition("=")
         if not equals:
             raise UsageError(f"{argument!r} is not a setting. Write key=value, such as seed=1.")
-        if key == "games":  # A folder may be called 2024.
+        if key in PATHS:  # A folder may be called 2024.
             overrides[key] = text
             continue
         overrides[key] = {"True": True, "False": False}.get(text, text)
@@ -163,6 +165,8 @@ def _check_together(config: Config) -> None:
         raise UsageError("steps and minutes are both 0, so the run would never end. Set one.")
     if config.games and config.algorithm != "alphago":
         raise UsageError(f"{config.algorithm} reads no games. Leave that out, or train alphago9.")
+    if config.start_from and not config.trains_by_search:
+        raise UsageError(f"{config.algorithm} cannot start from weights. Leave start_from out.")
     if len(config.alphago.shares) != len(ALPHAGO_STAGES):
         raise UsageError(f"alphago.shares needs one for each of {', '.join(ALPHAGO_STAGES)}.")
     if config.optimizer.batch % config.loss.starts:
@@ -223,6 +227,8 @@ def _anchor(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     file, _, name = str(flat.get("env")).rpartition(":")
     if file.endswith(".py"):
         flat["env"] = f"{(folder / Path(file).expanduser()).resolve()}:{name}"
-    if (games := flat.get("games")) and isinstance(games, str | Path):
-        flat["games"] = str((folder / Path(games).expanduser()).resolve())
+    for key in PATHS:
+        path = flat.get(key)
+        if path and isinstance(path, str | Path) and not str(path).startswith(SHIPPED):
+            flat[key] = str((folder / Path(path).expanduser()).resolve())
     return flat

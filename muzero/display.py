@@ -7,6 +7,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
+from muzero.errors import printable
+
 SECONDS_PER_LINE = 5
 
 
@@ -36,10 +38,10 @@ class Display:
 
     def say(self, message: str) -> None:
         with suppress(OSError):
-            self._console.print(message, soft_wrap=True)
+            self._console.print(printable(message), soft_wrap=True)
 
     def working_on(self, activity: str) -> None:
-        self._bar.update(self._task, description=activity)
+        self._bar.update(self._task, description=printable(activity))
         if not self._console.is_terminal:
             self.say(activity)
 

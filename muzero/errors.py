@@ -1,5 +1,6 @@
 """Failures that the command line reports as a message, without a traceback."""
 
+import re
 import sys
 import sysconfig
 import traceback
@@ -30,10 +31,10 @@ def exit_status(command: Callable[[], object]) -> int:
     try:
         command()
     except (UsageError, RunError, OSError) as error:
-        print(f"muzero: {error}", file=sys.stderr)
+        print(printable(f"muzero: {error}"), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except Interrupted as stop:
-        print(stop, file=sys.stderr)
+        print(printable(str(stop)), file=sys.stderr)
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         return 130
@@ -48,6 +49,13 @@ def blaming_the_environment() -> Iterator[None]:
         raise
     except Exception as error:
         raise RunError(f"The environment raised {describe(error)}") from error
+
+
+def printable(text: str) -> str:
+    """With what a terminal would obey spelled out, apart from new lines."""
+    return re.sub(
+        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text
+    )
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

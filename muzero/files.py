@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from muzero.errors import UsageError
+
 
 def write_whole(path: Path, data: bytes) -> None:
     partial = path.with_name(f".{path.name}.partial")
@@ -14,3 +16,13 @@ def write_whole(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def require_writable(path: Path | None, *suffixes: str) -> None:
+    """Before the work that will fill it. The suffix keeps a slip from overwriting other files."""
+    if path is None:
+        return
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise UsageError(f"{path} must be the name of a file that ends in {' or '.join(suffixes)}.")
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise UsageError(f"Cannot write {path}: {path.parent} is not a folder that can be written.")

@@ -1,4 +1,4 @@
-"""Finds and loads an agent: a run folder, a weights file or `pretrained:NAME`."""
+"""Finds, loads and saves an agent: a run folder, a weights file or `pretrained:NAME`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +9,7 @@ from muzero.agent import Agent
 from muzero.agent_env import fitting_env
 from muzero.envs.registry import Factory, is_built_in
 from muzero.errors import UsageError, suggest
+from muzero.files import require_writable
 from muzero.folder import RunFolder
 from muzero.models.choice import make_model
 from muzero.networks.modules import Networks
@@ -24,22 +25,9 @@ def load(
     """Pass `networks` if the agent was trained with your own, and `env` if it searches the rules
     of your own game and no run folder names that game's file. `overrides` may change what a
     resumed run may, such as the search's settings."""
-    path = Path(source).expanduser()
-    if str(source).startswith("pretrained:"):
-        name, names = str(source).removeprefix("pretrained:"), config.pretrained_names()
-        if name not in names:
-            raise UsageError(f"No agent ships as {name!r}. {suggest(name, names)}")
-        path = config.PRETRAINED / f"{name}.safetensors"
-    elif path.is_dir():
-        folder = RunFolder(path)
-        if not folder.weights.exists():
-            raise UsageError(f"{path} holds no {folder.weights.name}: it is not a saved run.")
-        path = folder.weights
-        env = env or (folder.read_config().env if folder.config.exists() else None)
-    elif not path.exists():
-        raise UsageError(
-            f"{source} does not exist. Name a run folder, a weights file or pretrained:NAME."
-        )
+    path, folder = locate(source), RunFolder(source)
+    if not env and path == folder.weights and folder.config.exists():
+        env = folder.read_config().env
     settings, spec, tensors = weights.read(path)
     if overrides:
         stored, settings = settings, config.changed(settings, overrides)
@@ -51,3 +39,26 @@ def load(
     rules = fitting_env(settings, spec, env).rules if settings.knows_rules else None
     model = make_model(settings, spec, rules, networks)
     return Agent(model, weights.as_params(model, tensors, path), env)
+
+
+def save(agent: Agent, path: str | Path) -> None:
+    """Writes a weights file, which `load` takes."""
+    require_writable(Path(path).expanduser(), ".safetensors")
+    weights.save(Path(path).expanduser(), agent.model, agent.params)
+
+
+def locate(source: str | Path) -> Path:
+    """The weights file that it stands for."""
+    if str(source).startswith(config.SHIPPED):
+        name, names = str(source).removeprefix(config.SHIPPED), config.pretrained_names()
+        if name not in names:
+            raise UsageError(f"No agent ships as {name!r}. {suggest(name, names)}")
+        return config.PRETRAINED / f"{name}.safetensors"
+    folder = RunFolder(source)
+    if not folder.path.exists():
+        raise UsageError(
+            f"{source} does not exist. Name a run folder, a weights file or pretrained:NAME."
+        )
+    if folder.path.is_dir() and not folder.weights.exists():
+        raise UsageError(f"{folder.path} holds no {folder.weights.name}: it is not a saved run.")
+    return folder.weights if folder.path.is_dir() else folder.path

@@ -70,6 +70,10 @@ class Environment:
         False, "Atari: value targets stop at a lost life, while the game goes on.", fixed=True
     )
 
+    def learned(self, reward: Any) -> Any:
+        """Rewards as the learner sees them."""
+        return reward.clip(-1, 1) if self.clip_rewards else reward
+
     def resolved_for(self, env: object) -> "Environment":
         return replace(self, history=self.history or (4 if str(env).startswith(ATARI) else 1))
 
@@ -391,6 +395,11 @@ class Config:
         "",
         "AlphaGo: recorded games, as an SGF file or a folder or archive of them. Without it, "
         "GNU Go records some.",
+        fixed=True,
+    )
+    start_from: str = setting(
+        "",
+        "An agent to fine-tune. Its reward unit and its scaling of observations stay as they are.",
         fixed=True,
     )
     seed: int = setting(

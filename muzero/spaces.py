@@ -126,6 +126,11 @@ def _as_batch(field: Field, value: Any) -> Any:
         )
     if isinstance(array, np.ndarray) and not np.isfinite(array).all():
         raise UsageError("The observations hold a NaN or an infinity.")
+    # Another type would compile anew.
+    if isinstance(array, np.ndarray) and array.dtype != field.dtype:
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = array.astype(field.dtype)
+        return cast if field.dtype == "float32" or np.array_equal(cast, array) else array
     return array
 
 

@@ -9,17 +9,18 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import psutil
 from scipy.special import stdtrit
 
 from muzero import config as configs
 from muzero.envs.atari_scores import human_normalised
-from muzero.errors import Interrupted, RunError, UsageError
+from muzero.errors import Interrupted, RunError, UsageError, printable
 from muzero.folder import RunFolder
+from muzero.metrics import final_score, read_metrics
 from muzero.settings import Config
+from muzero.signals import deferred_signals
 from muzero.tables import Row
-from muzero.training.metrics import final_score, read_metrics
-from muzero.training.signals import deferred_signals
 
 LOG = "sweep.log"
 
@@ -64,7 +65,7 @@ def interval(scores: Sequence[float]) -> float | None:
     """Half the width of Student's 95% interval for the mean."""
     if len(scores) < 2:
         return None
-    return float(stdtrit(len(scores) - 1, 0.975) * statistics.stdev(scores) / len(scores) ** 0.5)
+    return float(stdtrit(len(scores) - 1, 0.975) * np.std(scores, ddof=1) / len(scores) ** 0.5)
 
 
 def _check(folder: RunFolder, config: Config) -> None:
@@ -104,13 +105,13 @@ def _train_all(waiting: list[tuple[RunFolder, Config]], jobs: int) -> None:
 
 
 def _train_together(waiting: list[tuple[RunFolder, Config]]) -> None:
-    from muzero.training.run import as_member, resume_together
+    from muzero.run import prepare_together, resume_together
 
     groups: dict[Path, list[tuple[RunFolder, Config]]] = {}
     for folder, config in waiting:
         groups.setdefault(folder.path.parent, []).append((folder, config))
     for runs in groups.values():
-        as_member(runs[0][1], len(runs))  # Refuses any config before the first one trains.
+        prepare_together(runs[0][1], len(runs))  # Refuses any config before the first one trains.
     for runs in groups.values():
         for folder, config in runs:
             _announce(folder, config)
@@ -120,7 +121,7 @@ def _train_together(waiting: list[tuple[RunFolder, Config]]) -> None:
 def _announce(folder: RunFolder, config: Config) -> None:
     with folder.locked():
         folder.write_config(config)
-    print(f"Training {folder.path}", file=sys.stderr)
+    print(printable(f"Training {folder.path}"), file=sys.stderr)
 
 
 def _launch(folder: RunFolder, config: Config, slot: int, jobs: int) -> subprocess.Popen:

@@ -4,7 +4,6 @@ import json
 import zlib
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,42 +17,15 @@ from muzero.files import write_whole
 from muzero.models.base import Model
 from muzero.settings import Config
 from muzero.spaces import Spec
+from muzero.trees import first_misfit, named_leaves, rebuild
 from muzero.types import Params
 
 FORMAT = 1
 
 
-def named_leaves(tree: Any) -> dict[str, Any]:
-    """A pytree's arrays by their paths, which are the names under which they are stored."""
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-
-
-def rebuild(like: Any, stored: dict[str, Any]) -> Any:
-    """The inverse of `named_leaves`."""
-    leaves = [stored[name] for name in named_leaves(like)]
-    return jax.tree.unflatten(jax.tree.structure(like), leaves)
-
-
-def first_misfit(like: Any, stored: dict[str, Any]) -> str | None:
-    """Describes the first stored array that the tree `like` has no place for, or lacks."""
-    wanted, found = (
-        {name: f"of shape {tuple(array.shape)}" for name, array in arrays.items()}
-        for arrays in (named_leaves(like), stored)
-    )
-    for name in wanted | found:
-        if wanted.get(name) != found.get(name):
-            return (
-                f"{name} is {found.get(name, 'absent')} but should be {wanted.get(name, 'absent')}"
-            )
-    return None
-
-
 def save(path: Path, model: Model, params: Params) -> None:
     tensors = {name: np.array(leaf, order="C") for name, leaf in named_leaves(params).items()}
-    config = replace(model.config, games="")  # Whoever gets the file has no use for the path.
+    config = replace(model.config, games="", start_from="")  # These paths are the owner's affair.
     described = json.dumps({"config": asdict(config), "spec": model.spec.to_json()})
     metadata = {"format": str(FORMAT), "agent": described, "crc32": _checksum(described, tensors)}
     write_whole(path, safetensors.numpy.save(tensors, metadata))

@@ -9,13 +9,13 @@ import pytest
 
 import muzero
 from muzero import config
+from muzero.metrics import read_metrics
 from muzero.objectives import targets
 from muzero.training import checkpoints
 from muzero.training.assembly import bytes_per_device, prepare
 from muzero.training.drivers import COUNT, SCHEDULE
 from muzero.training.layout import SPLIT, SPLIT_SECOND, WHOLE, Layout, idle_hardware
-from muzero.training.metrics import read_metrics
-from muzero.weights import named_leaves
+from muzero.trees import named_leaves
 from tests.support import CATCH, KEY, TINY
 
 SETTINGS = TINY | {"environment.count": 8, "optimizer.batch": 16, "replay.priority": 1}

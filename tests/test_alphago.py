@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 import muzero
+from muzero import sgf
 from muzero.alphago import lessons, pipeline
 from muzero.alphago.games import Examples
 from muzero.alphago.records import Records
 from muzero.alphago.stages import Stages
+from muzero.evaluation import gtp_player
 from muzero.evaluation.players import seat
 from muzero.evaluation.table import Table
-from muzero.go import client, sgf
-from muzero.training.metrics import read_metrics
+from muzero.metrics import read_metrics
 from tests.support import KEY
 from tests.test_gtp import needs_gnu_go
 
@@ -134,7 +135,7 @@ def test_the_most_visited_move_is_played_and_its_subtree_kept(run):
 
 
 def test_without_games_or_go_it_says_what_to_do(tmp_path, monkeypatch):
-    monkeypatch.setattr(client, "find", lambda program: None)
+    monkeypatch.setattr(gtp_player, "find", lambda program: None)
     for settings, message in (
         ({}, "games=PATH.*apt install gnugo"),
         ({"games": "absent.sgf"}, "does not exist"),

@@ -12,10 +12,10 @@ from muzero import config
 from muzero.agent import Agent
 from muzero.envs import registry
 from muzero.envs.atari_scores import human_normalised
+from muzero.metrics import read_metrics
 from muzero.settings import Environment
 from muzero.training import tally
 from muzero.training.assembly import prepare
-from muzero.training.metrics import read_metrics
 from tests.support import KEY, advanced, random_model
 
 SMALL = {"environment.frame_size": 16, "environment.count": 2, "replay.warmup": 10**6}

@@ -9,7 +9,7 @@ import jax
 import pytest
 
 from muzero.cli import main
-from muzero.training.metrics import read_metrics
+from muzero.metrics import read_metrics
 from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
 
 

@@ -13,12 +13,12 @@ import pytest
 
 import muzero
 from muzero import config
+from muzero.metrics import read_metrics
 from muzero.sweep import sweep
 from muzero.training import assembly, checkpoints
 from muzero.training.assembly import prepare
 from muzero.training.drivers import COUNT, SCHEDULE, CompiledDriver
 from muzero.training.layout import Layout, idle_hardware
-from muzero.training.metrics import read_metrics
 from tests.support import CATCH, KEY, ROOT, TINY, advanced, command, words
 
 CORRIDOR = f"{ROOT / 'envs' / 'corridor.py'}:Corridor"

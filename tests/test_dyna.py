@@ -7,11 +7,11 @@ import pytest
 import muzero
 from benchmarks import dyna
 from muzero import config
-from muzero.dyna.outcomes import Outcome, OutcomeTable
-from muzero.dyna.states import count_states, state_of
+from muzero.metrics import read_metrics
+from muzero.models.dyna.outcomes import Outcome, OutcomeTable
+from muzero.models.dyna.states import count_states, state_of
 from muzero.spaces import Field, Spec
 from muzero.training.assembly import prepare
-from muzero.training.metrics import read_metrics
 from tests.support import KEY
 
 SEEDS = np.arange(10, dtype=np.int32)

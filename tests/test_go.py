@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 from sgfmill.boards import Board
 
-from muzero.alphago import rollouts
+from muzero import sgf
 from muzero.envs.chains import Chains, label, together
 from muzero.envs.pgx_games import adapt, make_game
 from muzero.errors import UsageError
-from muzero.go import sgf
+from muzero.networks import patterns
 from muzero.networks.go import stones_in
 
 SIDE, GAMES = 6, 24  # More points than a word has bits.
 PASS = SIDE**2
-TABLES = jax.jit(rollouts.blank_tables)()
+TABLES = jax.jit(patterns.blank_tables)()
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +60,8 @@ def test_a_move_is_refused_exactly_if_it_repeats_a_position(games):
 
 
 def test_rollouts_follow_the_rules_of_pgx_move_by_move(games):
-    board = jax.jit(rollouts.Board.of)(games[0][0].observation, games[0][1])
-    after, judge, kos = jax.jit(rollouts.Board.after), jax.jit(rollouts.judge), 0
+    board = jax.jit(patterns.Board.of)(games[0][0].observation, games[0][1])
+    after, judge, kos = jax.jit(patterns.Board.after), jax.jit(patterns.judge), 0
     for state, _, action in games:
         going, stones = ~state.terminated, np.asarray(stones_in(state.observation))
         np.testing.assert_array_equal(board.chains.stones[going], stones.reshape(GAMES, -1)[going])
@@ -80,7 +80,7 @@ def position(*rows):
     """X is to move."""
     stones = np.array([[".XO".index(cell) for cell in row] for row in rows])[None]
     observation = np.stack([stones == 1, stones == 2] * 8 + [stones < 0], -1)
-    return jax.jit(rollouts.Board.of)(observation, np.ones((1, stones.size + 1), bool))
+    return jax.jit(patterns.Board.of)(observation, np.ones((1, stones.size + 1), bool))
 
 
 def test_liberties_are_counted_once_for_each_chain():
@@ -99,8 +99,8 @@ def test_liberties_are_counted_once_for_each_chain():
 
 def test_a_rollout_keeps_true_eyes_fills_false_ones_and_counts_area():
     alive = position(".XO.O", "XXOOO", ".XO.O", "XXOOO", "XXOOO")
-    assert jax.jit(rollouts.play_out)(TABLES, jax.random.PRNGKey(0), alive) == 10 - 15
-    judge = jax.jit(rollouts.judge)
+    assert jax.jit(patterns.play_out)(TABLES, jax.random.PRNGKey(0), alive) == 10 - 15
+    judge = jax.jit(patterns.judge)
     assert not judge(TABLES, alive)[1].any()
     assert judge(TABLES, position(".X...", "XO...", ".....", ".....", "....."))[1][0, 0]
 
@@ -109,9 +109,9 @@ def test_rollouts_draw_by_the_softmax():
     board = position("...", ".O.", "...")
     board = board._replace(last=np.array([[4], [9]]))
     tables = TABLES | {"distances": np.zeros(64, np.float32)}
-    tables["distances"][rollouts.DISTANCES - 1] = np.log(3)  # Beside the last move.
+    tables["distances"][patterns.DISTANCES - 1] = np.log(3)  # Beside the last move.
     draws = (np.arange(160, dtype=np.float32)[:, None] + 0.5) / 160
-    moves = jax.jit(jax.vmap(rollouts.choose, (None, None, 0)))(tables, board, draws)
+    moves = jax.jit(jax.vmap(patterns.choose, (None, None, 0)))(tables, board, draws)
     assert np.bincount(moves.ravel()).tolist() == [10, 30, 10, 30, 0, 30, 10, 30, 10]
 
 

@@ -8,11 +8,12 @@ import pytest
 from sgfmill import sgf_grammar
 
 import muzero
-from muzero.go import client, sgf
-from muzero.go.engine import Engine
+from muzero import sgf
+from muzero.evaluation import gtp_player
+from muzero.gtp import Engine
 from tests.support import run_command
 
-needs_gnu_go = pytest.mark.skipif(not client.find("gnugo"), reason="GNU Go is not installed")
+needs_gnu_go = pytest.mark.skipif(not gtp_player.find("gnugo"), reason="GNU Go is not installed")
 REQUIRED = "protocol_version name version known_command list_commands quit"
 REQUIRED += " boardsize clear_board komi play genmove"
 SCRIPTED = """
@@ -122,7 +123,7 @@ def test_a_program_that_is_no_engine_is_refused(tmp_path):
 
 @needs_gnu_go
 def test_gnu_go_accepts_every_move_and_agrees_on_the_winner():
-    players = ("pretrained:alphago9", f"gtp:{client.GNU_GO} --level 0 --never-resign --seed 1")
+    players = ("pretrained:alphago9", f"gtp:{gtp_player.GNU_GO} --level 0 --never-resign --seed 1")
     done = run_command("match", *players, "--games", 2, "--simulations", 2, "--json")
     result = json.loads(done.stdout)
     assert result["wins"] + result["losses"] == 2

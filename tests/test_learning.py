@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose
 
 import muzero
 from muzero import config
+from muzero.metrics import read_metrics
 from muzero.planning import temperature
 from muzero.settings import Search
 from muzero.training import reward_unit
 from muzero.training.assembly import prepare
-from muzero.training.metrics import read_metrics
 from muzero.training.state import Schedule
 from tests.probes import HostedRooms, Rooms
 from tests.support import CATCH, KEY, ROOT

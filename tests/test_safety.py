@@ -15,9 +15,9 @@ from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import muzero
+from muzero.metrics import read_metrics
 from muzero.training import checkpoints
 from muzero.training.assembly import prepare
-from muzero.training.metrics import read_metrics
 from tests.probes import Spoils, fixed_lengths
 from tests.support import CATCH, ROOT, TINY, command, run_command, words
 

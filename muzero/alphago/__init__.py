@@ -1,1 +1,1 @@
-"""The original AlphaGo: its rollout policy, its model, and the stages that train them."""
+"""The stages that train the original AlphaGo."""

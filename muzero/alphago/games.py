@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from muzero.alphago.model import AlphaGoModel
+from muzero.models.alphago import AlphaGoModel
 from muzero.search import at_random
 
 STOP = -1  # In place of a move: the record ends here.

@@ -9,9 +9,9 @@ import numpy as np
 import optax
 from jax import Array
 
-from muzero.alphago import rollouts
 from muzero.alphago.games import Examples
-from muzero.alphago.model import AlphaGoModel
+from muzero.models.alphago import AlphaGoModel
+from muzero.networks import patterns
 from muzero.objectives.symmetries import Symmetries
 from muzero.settings import Optimizer
 from muzero.training import optimizers
@@ -28,7 +28,7 @@ def imitation(model: AlphaGoModel, network: Any, batch: Examples) -> Figures:
 
 def fast_imitation(model: AlphaGoModel, tables: Any, batch: Examples) -> Figures:
     """It passes only when it must. A recorded move that it could never make counts as missed."""
-    logits, sensible = rollouts.judge(tables, rollouts.Board.of(batch.observation, batch.legal))
+    logits, sensible = patterns.judge(tables, patterns.Board.of(batch.observation, batch.legal))
     allowed = jnp.append(sensible, ~sensible.any(1, keepdims=True), 1)
     logits = jnp.where(allowed, jnp.pad(logits, ((0, 0), (0, 1))), -1e9)
     figures = _cross_entropy(logits, batch.action)

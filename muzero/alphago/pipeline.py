@@ -10,22 +10,23 @@ from typing import Any
 import jax
 import numpy as np
 
+from muzero import sgf
 from muzero.agent import Agent
 from muzero.alphago.games import Examples
 from muzero.alphago.lessons import Figures
-from muzero.alphago.model import AlphaGoModel
 from muzero.alphago.records import Records
 from muzero.alphago.stages import Stages, Work
 from muzero.display import Display
 from muzero.envs.compiled import CompiledEnv
 from muzero.errors import RunError, UsageError
+from muzero.evaluation import gtp_player
 from muzero.evaluation.episodes import Scores
 from muzero.evaluation.matches import contest
 from muzero.evaluation.players import player_for
+from muzero.evaluation.scoresheet import Scoresheet
 from muzero.evaluation.table import Table
 from muzero.folder import RunFolder
-from muzero.go import client, sgf
-from muzero.go.scoresheet import Scoresheet
+from muzero.models.alphago import AlphaGoModel
 from muzero.settings import ALPHAGO_STAGES, MAX_STEPS
 from muzero.training import checkpoints, tally
 from muzero.training.drivers import shapes
@@ -33,7 +34,7 @@ from muzero.training.judges import Stopped, figures_of, watching
 from muzero.training.keeper import Keeper
 from muzero.training.layout import Layout
 
-TEACHER = f"{client.GNU_GO} --level 1 --never-resign"
+TEACHER = f"{gtp_player.GNU_GO} --level 1 --never-resign"
 STEPS_PER_RECORDED_GAME = 20_000
 RECORDED_AT_ONCE = 8
 RECORDING_SHARE = 0.25  # Of `minutes`, at most.
@@ -43,12 +44,24 @@ def find_records(model: AlphaGoModel) -> Records | None:
     """The user's games, read before anything is written. None if GNU Go is to record some."""
     if model.config.games:
         return Records.read(model, Path(model.config.games))
-    if not client.find(shlex.split(TEACHER)[0]):
+    if not gtp_player.find(shlex.split(TEACHER)[0]):
         raise UsageError(
             "AlphaGo learns from recorded games. Name some with games=PATH (an SGF file, or a "
             "folder or archive of them), or install GNU Go (`apt install gnugo`) to record some."
         )
     return None
+
+
+def restore(stages: Stages, checkpoint: Path) -> tuple[Work, float]:
+    stored = shapes(checkpoints.contents(checkpoint))
+    # These arrays have grown to their sizes, or are not there yet.
+    parts = {
+        part: (Examples(*(stored[f"{part}.0.{name}"] for name in Examples._fields)),)
+        for part in ("train", "test")
+        if f"{part}.0.action" in stored
+    }
+    like = jax.eval_shape(stages.first, 0)._replace(moves=stored["moves"], **parts)
+    return checkpoints.restore(checkpoint, like)
 
 
 class Pipeline(Keeper):
@@ -71,15 +84,7 @@ class Pipeline(Keeper):
         self._shares = dict(zip(ALPHAGO_STAGES, shares.tolist(), strict=True))
 
     def _restore(self, checkpoint: Path) -> tuple[Work, float]:
-        stored = shapes(checkpoints.contents(checkpoint))
-        # These arrays have grown to their sizes, or are not there yet.
-        parts = {
-            part: (Examples(*(stored[f"{part}.0.{name}"] for name in Examples._fields)),)
-            for part in ("train", "test")
-            if f"{part}.0.action" in stored
-        }
-        like = jax.eval_shape(self._stages.first, 0)._replace(moves=stored["moves"], **parts)
-        return checkpoints.restore(checkpoint, like)
+        return restore(self._stages, checkpoint)
 
     def _is_spent(self, work: Work, seconds: float) -> bool:
         return all(self._is_over(stage, work) for stage in ALPHAGO_STAGES)
@@ -122,7 +127,9 @@ class Pipeline(Keeper):
         with suppress(Stopped):
             while not count or (count < wanted and self.seconds < deadline):
                 seeds = np.random.default_rng((self.config.seed, count)).integers(1, 2**31, size=2)
-                first, second = (client.GtpPlayer(f"{TEACHER} --seed {seed}", go) for seed in seeds)
+                first, second = (
+                    gtp_player.GtpPlayer(f"{TEACHER} --seed {seed}", go) for seed in seeds
+                )
                 progress = watching(
                     self.display, max(wanted, 1), lambda: bool(self._signals), count
                 )

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from muzero import sgf
 from muzero.alphago.games import STOP, Examples, replay
-from muzero.alphago.model import AlphaGoModel
 from muzero.errors import UsageError
-from muzero.go import sgf
+from muzero.models.alphago import AlphaGoModel
 
 AT_ONCE = 256
 

@@ -9,8 +9,8 @@ import numpy as np
 from muzero.alphago import lessons
 from muzero.alphago.games import AT_RANDOM, Examples, Trail, play
 from muzero.alphago.lessons import Figures, Lesson
-from muzero.alphago.model import AlphaGoModel
 from muzero.alphago.records import Records
+from muzero.models.alphago import AlphaGoModel
 from muzero.settings import ALPHAGO_STAGES
 from muzero.types import Params
 

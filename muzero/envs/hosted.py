@@ -70,6 +70,15 @@ class HostedBatch:
         with blaming_the_environment():
             return self._timestep(*self._envs.step(own_actions))
 
+    def screen(self) -> np.ndarray | None:
+        """The first environment's own picture, if it can draw one."""
+        env = getattr(self._envs.unwrapped, "envs", [None])[0]
+        if env is None or "rgb_array" not in env.metadata.get("render_modes", ()):
+            return None
+        env.unwrapped.render_mode = "rgb_array"  # A factory need not take it as an argument.
+        with blaming_the_environment():
+            return np.asarray(env.unwrapped.render(), np.uint8)
+
     def close(self) -> None:
         self._envs.close()
 

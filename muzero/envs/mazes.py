@@ -45,6 +45,7 @@ class Maze:
         rows, columns = cells // COLUMNS + MOVES[:, 0], cells % COLUMNS + MOVES[:, 1]
         aimed = rows.clip(0, ROWS - 1) * COLUMNS + columns.clip(0, COLUMNS - 1)
         walls = np.array([list(layout) for layout in layouts]) == "#"
+        self._layouts = layouts
         self.leads_to = np.where(walls[:, aimed], cells, aimed)  # [layouts, cells, actions]
 
     def reset(self, key: Array) -> State:
@@ -64,3 +65,11 @@ class Maze:
 
     def observe(self, state: State) -> Array:
         return state.cell
+
+    def render(self, state: State) -> str:
+        cells = list(self._layouts[int(state.clock >= self._change_at)])
+        cells[int(state.cell)] = "X"
+        return "\n".join(" ".join(row) for row in np.reshape(cells, (ROWS, COLUMNS)))
+
+    def move_name(self, state: State, action: int) -> str:
+        return ("up", "right", "down", "left")[action]

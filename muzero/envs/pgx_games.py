@@ -16,6 +16,7 @@ from muzero.envs.trial import require_fit_for_two
 from muzero.errors import UsageError, suggest
 
 MINATAR = "minatar-"
+MINATAR_MOVES = ("stay", "left", "up", "right", "down", "fire")
 UNFIT = {
     "backgammon": "dice",
     "bridge_bidding": "four players and hidden cards",
@@ -50,6 +51,8 @@ class PgxEnv:
         self.num_actions = len(first.legal_action_mask)
         if not str(game.id).startswith(MINATAR):  # Search is faster without a mask.
             self.legal = lambda state: state.legal_action_mask
+        elif getattr(game, "use_minimal_action_set", False):
+            self.move_name = lambda state, action: MINATAR_MOVES[game.minimal_action_set[action]]
 
     def reset(self, key: Array) -> pgx.State:
         return self._game.init(key)

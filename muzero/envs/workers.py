@@ -15,6 +15,7 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from muzero.errors import RunError, blaming_the_environment
+from muzero.signals import STOPS
 
 SECONDS_TO_CLOSE = 10
 
@@ -68,9 +69,8 @@ class Workers(AsyncVectorEnv):
 
 def _make(maker: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:
     if os.getpid() != parent:  # Gymnasium also makes one in the parent, to read its spaces.
-        for number in signal.Signals:
-            if number.name in ("SIGINT", "SIGTERM", "SIGHUP"):
-                signal.signal(number, signal.SIG_IGN)
+        for number in STOPS:
+            signal.signal(number, signal.SIG_IGN)
     return _Blamed(maker())
 
 

@@ -143,7 +143,7 @@ def match(
     game, (a, b) = seat((first, second), env, simulations, for_two=True)
     table, keep = Table(game, min(a.step_cap, b.step_cap)), []
     if sgf is not None:
-        from muzero.go.scoresheet import Scoresheet
+        from muzero.evaluation.scoresheet import Scoresheet
 
         keep = [Scoresheet.new(Path(sgf).expanduser(), game, (first, second)).add]
     with closing(Display(quiet)) as display:

@@ -115,7 +115,7 @@ def seat(
     def player(entrant: Entrant, order: Order | None, agent: Agent | None) -> Player:
         if is_external(entrant):
             from muzero.envs.go import go_rules
-            from muzero.go.client import GtpPlayer
+            from muzero.evaluation.gtp_player import GtpPlayer
 
             return GtpPlayer(str(entrant).removeprefix(GTP), go_rules(game.rules.env, GTP))
         if order:

@@ -1,9 +1,9 @@
 """The model that an algorithm plans in."""
 
-from muzero.alphago.model import AlphaGoModel
-from muzero.dyna.model import DynaModel
 from muzero.envs.rules import Rules
 from muzero.errors import UsageError
+from muzero.models.alphago import AlphaGoModel
+from muzero.models.dyna.model import DynaModel
 from muzero.models.learned import LearnedModel
 from muzero.models.networked import Networked
 from muzero.models.rules import RulesModel

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 
-from muzero.dyna.model import DynaModel
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.models.choice import make_model
+from muzero.models.dyna.model import DynaModel
 from muzero.networks.modules import Networks
 from muzero.objectives.symmetries import Symmetries
 from muzero.settings import Config
@@ -26,10 +26,7 @@ def prepare(
 ) -> Driver:
     """Nothing is compiled, allocated or written."""
     layout, made = Layout.for_run(config), registry.make(env or config.env, config.environment)
-    model, symmetries = make_model(config, made.spec, made.rules, networks), None
-    if made.rules and made.spec.players == 2 and config.loss.symmetries:
-        symmetries = Symmetries.of(made.rules.env, made.spec)
-    trainer = DynaTrainer(model) if isinstance(model, DynaModel) else Trainer(model, symmetries)
+    trainer = trainer_for(config, made, networks)
     driver = (CompiledDriver if isinstance(made, CompiledEnv) else SteppedDriver)(
         trainer, made, layout
     )
@@ -41,6 +38,15 @@ def prepare(
         )
         driver.keep_replay_on_host()
     return driver
+
+
+def trainer_for(
+    config: Config, made: registry.Env, networks: Networks | None = None
+) -> Trainer | DynaTrainer:
+    model, symmetries = make_model(config, made.spec, made.rules, networks), None
+    if made.rules and made.spec.players == 2 and config.loss.symmetries:
+        symmetries = Symmetries.of(made.rules.env, made.spec)
+    return DynaTrainer(model) if isinstance(model, DynaModel) else Trainer(model, symmetries)
 
 
 def device_bytes(layout: Layout) -> int | None:

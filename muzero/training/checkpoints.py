@@ -16,7 +16,7 @@ import numpy as np
 
 from muzero.errors import UsageError
 from muzero.training import cluster
-from muzero.weights import first_misfit, named_leaves, rebuild
+from muzero.trees import first_misfit, named_leaves, rebuild
 
 FORMAT = 1
 HEADER = ("format", "seconds")

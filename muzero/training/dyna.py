@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from muzero.dyna.model import DynaModel
-from muzero.dyna.outcomes import Outcome, or_untried
+from muzero.models.dyna.model import DynaModel
+from muzero.models.dyna.outcomes import Outcome, or_untried
 from muzero.training import tally
 from muzero.training.state import Learner, Schedule, State
 from muzero.types import Decision, Params, Timestep
@@ -70,9 +70,7 @@ class DynaTrainer:
     def record(self, state: State, decision: Decision, timestep: Timestep) -> State:
         """Learns from each environment's step in turn: Q, then the model, then planning."""
         represent = self.model.represent
-        reward = (
-            timestep.reward.clip(-1, 1) if self.config.environment.clip_rewards else timestep.reward
-        )
+        reward = self.config.environment.learned(timestep.reward)
         outcome = Outcome(represent({}, timestep.observation), reward, timestep.discount)
         here, real = represent({}, state.timestep.observation), ~state.timestep.final
         learner = state.learner

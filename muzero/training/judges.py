@@ -15,9 +15,9 @@ from muzero.evaluation.episodes import Evaluator, Scores
 from muzero.evaluation.matches import Match, contest
 from muzero.evaluation.players import AgentPlayer
 from muzero.evaluation.table import Player, RandomPlayer, Table
+from muzero.metrics import Metrics
 from muzero.training import cluster
-from muzero.training.metrics import Metrics
-from muzero.training.state import Rivals, State
+from muzero.training.state import Rivals, State, copied
 from muzero.types import Params
 
 
@@ -103,7 +103,7 @@ class GameJudge(Judge):
         ratings = np.asarray(state.rivals.ratings)
         rating = cluster.from_each(np.mean(ratings + [each.elo for each in others]))[0, 0]
         rivals = Rivals(
-            (_copy(state.agent), *state.rivals.params[:-1]),
+            (copied(state.agent), *state.rivals.params[:-1]),
             np.array([rating, *ratings[:-1]], np.float32),
         )
         return Verdict(
@@ -122,7 +122,7 @@ class GameJudge(Judge):
         result = self._match(state, challenger, self._player(state.agent), gate.games, 0, progress)
         wins = cluster.from_each(result.share)[0, 0] >= gate.threshold
         return Verdict(
-            state._replace(champion=_copy(challenger)) if wins else state,
+            state._replace(champion=copied(challenger)) if wins else state,
             {"challenger_share": result.share, "promoted": int(wins)},
             f"the challenger scores {result.share:.0%} and is {'promoted' if wins else 'rejected'}",
         )
@@ -159,11 +159,6 @@ def figures_of(scores: Scores) -> Metrics:
     return {name: value for name, value in figures.items() if value is not None}
 
 
-def _copy(params: Params) -> Params:
-    """The training step overwrites its arrays in place, so no two parts may share one."""
-    return jax.tree.map(np.array, params)
-
-
 def _local(params: Params) -> Params:
     """Each process evaluates on its first device."""
-    return jax.device_put(_copy(params))
+    return jax.device_put(copied(params))

@@ -14,11 +14,11 @@ from muzero.display import Display
 from muzero.envs.registry import FROM_PYTHON
 from muzero.errors import Interrupted, RunError, describe
 from muzero.folder import RunFolder
+from muzero.metrics import Metrics, MetricsLog, final_score, read_metrics
 from muzero.models.base import Model
+from muzero.signals import deferred_signals
 from muzero.training import checkpoints, cluster, tally
 from muzero.training.layout import Layout, idle_hardware
-from muzero.training.metrics import Metrics, MetricsLog, final_score, read_metrics
-from muzero.training.signals import deferred_signals
 
 
 class Keeper:

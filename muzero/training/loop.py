@@ -9,15 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from muzero.creating import inherited
 from muzero.display import Display
 from muzero.errors import RunError
 from muzero.folder import RunFolder
+from muzero.metrics import read_metrics
 from muzero.settings import MAX_STEPS
 from muzero.training import checkpoints, cluster, tally
 from muzero.training.drivers import Driver
 from muzero.training.judges import Judge, Verdict
 from muzero.training.keeper import Keeper
-from muzero.training.metrics import read_metrics
 from muzero.training.state import Schedule, State
 
 # Calls stay short, for Ctrl-C and because XLA's memory on a CPU grows for as long as one runs.
@@ -67,7 +68,8 @@ class Loop(Keeper):
             background = stack.enter_context(ThreadPoolExecutor())
             params = self.driver.abstract_state.learner.params
             self._judge_compiled = background.submit(self.judge.compile, params)
-        return started.result()
+        given = None if restored else inherited(self.model)
+        return started.result().begun_with(given) if given else started.result()
 
     def _train(self, state: State) -> State:
         output, every = self.config.output, self.config.evaluation.every or MAX_STEPS

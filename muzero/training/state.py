@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from muzero import across
@@ -91,8 +92,22 @@ class State(NamedTuple):
     def with_priorities(self, ranks: Any) -> "State":
         return self._replace(learner=self.learner._replace(priorities=ranks))
 
+    def begun_with(self, params: Params) -> "State":
+        """Every part that holds the first parameters holds these instead."""
+        return self._replace(
+            learner=self.learner._replace(params=copied(params), target=copied(params["networks"])),
+            champion=self.champion and copied(params),
+            rivals=self.rivals
+            and self.rivals._replace(params=tuple(copied(params) for _ in self.rivals.params)),
+        )
+
     def key_for(self, purpose: str, counter: Array) -> Array:
         return _key_for(self.key, purpose, counter)
+
+
+def copied(params: Params) -> Params:
+    """The training step overwrites its arrays in place, so no two parts may share one."""
+    return jax.tree.map(np.array, params)
 
 
 def learning_keys(key: Array, update: Array) -> Array:

@@ -81,10 +81,10 @@ class Trainer:
         state = state.with_memory(self.recall.store(state.memory, row))
         learner, replay = state.learner, state.replay
         rewards = reward_unit.update(state.rewards, row.reward, timestep.final, config.discount)
-        if config.network.scale_rewards:
+        if config.network.scale_rewards and not config.start_from:
             unit = reward_unit.unit(rewards, self.model.value_head.limit)
             learner = learner._replace(params=learner.params | {"reward_unit": unit})
-        if config.network.standardise:
+        if config.network.standardise and not config.start_from:
             frames = self.model.spec.newest(timestep.observation)
             seen = moments.update(learner.params["moments"], frames, replay.written)
             learner = learner._replace(params=learner.params | {"moments": seen})
@@ -159,9 +159,8 @@ class Trainer:
         ), errors
 
     def row(self, episodes: Any, before: Timestep, decision: Decision, after: Timestep) -> Row:
-        frame, reward = self.model.spec.newest(before.observation), after.reward
-        if self.config.environment.clip_rewards:
-            reward = jnp.clip(reward, -1, 1)
+        frame = self.model.spec.newest(before.observation)
+        reward = self.config.environment.learned(after.reward)
         row = Row(frame, before.legal, before.final, *decision, reward, after.discount)
         if self.config.knows_rules and self.config.targets.reanalyse:
             return row._replace(state=self.model.position(None, episodes.state))

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import mctx
 from jax import Array
 
-from muzero.alphago import rollouts
 from muzero.envs.go import go_rules
 from muzero.envs.rules import Rules
 from muzero.models.base import Guess
 from muzero.models.rules import RulesModel
+from muzero.networks import patterns
 from muzero.networks.modules import Networks
 from muzero.settings import Config
 from muzero.spaces import Spec
@@ -31,7 +31,7 @@ class AlphaGoModel(RulesModel):
     def init(self, key: Array) -> Params:
         params = super().init(key)
         networks = dict.fromkeys(("supervised", "reinforced", "value"), params["networks"])
-        return params | {"networks": networks | {"rollout": rollouts.blank_tables()}}
+        return params | {"networks": networks | {"rollout": patterns.blank_tables()}}
 
     def logits(self, network: Any, observations: Array, legal: Array) -> Array:
         return jnp.where(legal, self._apply(network, observations)[0], jnp.finfo(jnp.float32).min)
@@ -55,12 +55,12 @@ class AlphaGoModel(RulesModel):
             leaf = leaf.replace(value=weight * result + (weight < 1 and (1 - weight) * leaf.value))
         return leaf, latent
 
-    def roll_out(self, tables: rollouts.Tables, key: Array, states: Any) -> Array:
+    def roll_out(self, tables: patterns.Tables, key: Array, states: Any) -> Array:
         """The mean result for the player to move."""
         seen, count = self.rules.observe(states), self.config.alphago.rollouts
-        board = rollouts.Board.of(seen, self.rules.legal(states))
+        board = patterns.Board.of(seen, self.rules.legal(states))
         keys = jax.random.split(key, count)
-        leads = jax.vmap(lambda key: rollouts.play_out(tables, key, board))(keys)
+        leads = jax.vmap(lambda key: patterns.play_out(tables, key, board))(keys)
         is_white = seen[:, 0, 0, -1]
         return jnp.sign(leads + jnp.where(is_white, self.go.komi, -self.go.komi)).mean(0)
 

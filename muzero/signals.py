@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+STOPS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
@@ -19,9 +21,12 @@ def deferred_signals() -> Iterator[list[int]]:
 
     # Python lets only the main thread handle signals.
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
-    if numbers and hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        numbers.append(signal.SIGHUP)  # The terminal has closed, and this is not under nohup.
+    numbers = [
+        number
+        for number in STOPS
+        if is_main
+        and (number.name, signal.getsignal(number)) != ("SIGHUP", signal.SIG_IGN)  # nohup
+    ]
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received

@@ -1,6 +1,7 @@
 """Writes a run's metrics as JSON lines and for TensorBoard, and reads them back."""
 
 import json
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,13 +13,23 @@ from muzero.folder import RunFolder
 Metrics = dict[str, Any]
 
 
-def read_metrics(path: Path) -> list[Metrics]:
-    """Every whole line. A crash may have cut or spoiled others."""
+def read_metrics(path: Path, most: int = sys.maxsize) -> list[Metrics]:
+    """Every whole line. A crash may have cut or spoiled others.
+
+    Beyond `most` lines of training, or of evaluation, it reads evenly spaced ones, and the last.
+    """
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    if len(lines) > most:
+        kinds: tuple[list[int], list[int]] = ([], [])
+        for number, line in enumerate(lines):
+            kinds[b'"eval_return"' in line].append(number)
+        kept = [number for kind in kinds for number in kind[:: -(len(kind) // most + 1)]]
+        lines = [lines[number] for number in sorted(kept)]
     rows = []
-    for line in path.read_bytes().split(b"\n")[:-1] if path.exists() else ():
+    for line in lines:
         with suppress(ValueError):
             rows.append(json.loads(line))
-    return rows
+    return [row for row in rows if isinstance(row, dict) and row.keys() >= {"step", "seconds"}]
 
 
 def final_score(rows: list[Metrics]) -> float | None:

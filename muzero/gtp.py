@@ -17,7 +17,7 @@ from muzero.envs.go import go_rules, make_go
 from muzero.errors import UsageError
 from muzero.evaluation.players import is_external, seat
 from muzero.evaluation.table import Boards
-from muzero.go.sgf import action_of, point_of
+from muzero.sgf import action_of, point_of
 from muzero.types import Timestep
 
 MOVES_PER_POINT = 6  # pgx needs a cap on a game. This one is far above any real game's length.

@@ -16,7 +16,7 @@ from sgfmill.common import format_vertex, move_from_vertex
 from muzero.envs.go import GoRules
 from muzero.errors import RunError, UsageError
 from muzero.evaluation.table import FORFEIT, RESIGN, Boards, Player
-from muzero.go.sgf import action_of, point_of
+from muzero.sgf import action_of, point_of
 
 COLOURS = ("black", "white")
 GNU_GO = "gnugo --mode gtp --chinese-rules --capture-all-dead --positional-superko"

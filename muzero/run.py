@@ -14,6 +14,7 @@ import psutil
 
 from muzero import config as configs
 from muzero.agent import Agent
+from muzero.creating import inherited, read_settings
 from muzero.display import Display
 from muzero.envs import registry
 from muzero.errors import UsageError
@@ -21,14 +22,14 @@ from muzero.folder import RunFolder
 from muzero.models.choice import make_model
 from muzero.networks.modules import Networks
 from muzero.settings import Config
+from muzero.signals import deferred_signals
 from muzero.training import checkpoints, cluster
-from muzero.training.assembly import bytes_per_device, device_bytes, prepare
+from muzero.training.assembly import bytes_per_device, device_bytes, prepare, trainer_for
 from muzero.training.drivers import CompiledDriver, Driver
 from muzero.training.judges import judge_for
 from muzero.training.keeper import Keeper
 from muzero.training.layout import Layout
 from muzero.training.loop import Loop
-from muzero.training.signals import deferred_signals
 from muzero.training.together import Group, Member
 
 MOST_POSITIONS = 2**30  # Replay's positions, and sums of two of them, are counted in 32 bits.
@@ -49,14 +50,7 @@ def train(
     Gymnasium, pgx or native environment.
     """
     began = time.monotonic()
-    changes = configs.flatten(overrides or {})
-    if isinstance(env, str):
-        changes["env"], env = env, None
-    elif env is not None:
-        changes["env"] = registry.FROM_PYTHON + getattr(env, "__name__", "factory")
-    if networks is not None:
-        changes["network.kind"] = "custom"
-    settings = configs.read(config, changes)
+    settings, env = read_settings(config, overrides, env, networks)
     if out is not None:
         cluster.from_first(RunFolder(out).require_unused)
     with _prepared(settings, env, networks, is_new=True) as (agent, keeper), ExitStack() as stack:
@@ -86,10 +80,14 @@ def resume(
 
 def resume_together(folders: Sequence[RunFolder]) -> None:
     """Goes on with runs that differ only in their seeds, all at once on one device."""
-    began, members = time.monotonic(), {}
+    began = time.monotonic()
     with ExitStack() as stack:
-        for folder in folders:
-            members[as_member(_reopen(folder, None, stack), len(folders))] = folder
+        each = [_reopen(folder, None, stack) for folder in folders]
+        shared = prepare_together(each[0], len(folders))
+        members = {
+            Member(trainer_for(config, shared.env), shared.env, shared.layout): folder
+            for config, folder in zip(each, folders, strict=True)
+        }
         signals, group, jobs = stack.enter_context(deferred_signals()), Group(list(members)), {}
         for member, folder in members.items():
             display = stack.enter_context(closing(Display(quiet=folder is not folders[0])))
@@ -98,7 +96,7 @@ def resume_together(folders: Sequence[RunFolder]) -> None:
         group.run(jobs)
 
 
-def as_member(config: Config, seeds: int) -> Member:
+def prepare_together(config: Config, seeds: int) -> Driver:
     """A driver for one of so many seeds that train together, or an error that says why not."""
     driver = prepare(configs.changed(config, {"devices": 1})) if config.trains_by_search else None
     if not isinstance(driver, CompiledDriver) or config.devices > 1:
@@ -107,7 +105,7 @@ def as_member(config: Config, seeds: int) -> Member:
             "on one device. Use --jobs."
         )
     _require_memory(driver, 2 * seeds)  # Each seed's replay is made before they are stacked.
-    return Member(driver.trainer, driver.env, driver.layout)
+    return driver
 
 
 def _reopen(folder: RunFolder, overrides: Mapping[str, Any] | None, stack: ExitStack) -> Config:
@@ -148,6 +146,8 @@ def _prepared(
         return
     with closing(prepare(config, env, networks)) as driver:
         _require_memory(driver)
+        if is_new:
+            inherited(driver.trainer.model)  # Refuses weights that do not fit.
         agent = _untrained(driver, env)
         yield agent, partial(Loop, driver, judge_for(agent, driver.env))
 

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.dyna.outcomes import OutcomeFunction, OutcomeTable
-from muzero.dyna.states import count_states, state_of
-from muzero.dyna.values import QFunction, QTable
 from muzero.models.base import Guess, Model, Step
+from muzero.models.dyna.outcomes import OutcomeFunction, OutcomeTable
+from muzero.models.dyna.states import count_states, state_of
+from muzero.models.dyna.values import QFunction, QTable
 from muzero.settings import Config
 from muzero.spaces import Spec
 from muzero.types import Observation, Params

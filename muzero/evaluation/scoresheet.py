@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from muzero import sgf
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.go import GoRules, go_rules
 from muzero.errors import UsageError
 from muzero.evaluation.table import ENDINGS, FORFEIT, RESIGN
-from muzero.go import sgf
 
 if TYPE_CHECKING:
     from muzero.evaluation.matches import Match

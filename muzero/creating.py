@@ -1,0 +1,67 @@
+"""Makes an agent from settings: with fresh parameters, or with those of `start_from`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from muzero import config as configs
+from muzero import weights
+from muzero.agent import Agent
+from muzero.envs import registry
+from muzero.errors import UsageError
+from muzero.loading import locate
+from muzero.models.base import Model
+from muzero.models.choice import make_model
+from muzero.networks.modules import Networks
+from muzero.settings import Config
+from muzero.types import Params
+
+
+def create(
+    config: str | Path = "default",
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    env: str | registry.Factory | None = None,
+    networks: Networks | None = None,
+) -> Agent:
+    """An untrained agent, for a loop of your own."""
+    settings, env = read_settings(config, overrides, env, networks)
+    made = registry.make(env or settings.env, settings.environment)
+    model = make_model(settings, made.spec, made.rules, networks)
+    params = inherited(model) or jax.jit(model.init)(jax.random.PRNGKey(settings.seed))
+    return Agent(model, params, env or settings.env)
+
+
+def read_settings(
+    config: str | Path,
+    overrides: Mapping[str, Any] | None,
+    env: str | registry.Factory | None,
+    networks: Networks | None,
+) -> tuple[Config, registry.Factory | None]:
+    """They note what Python has supplied. A factory, which they cannot hold, is handed back."""
+    changes = configs.flatten(overrides or {})
+    if isinstance(env, str):
+        changes["env"], env = env, None
+    elif env is not None:
+        changes["env"] = registry.FROM_PYTHON + getattr(env, "__name__", "factory")
+    if networks is not None:
+        changes["network.kind"] = "custom"
+    return configs.read(config, changes), env
+
+
+def inherited(model: Model) -> Params | None:
+    """The parameters that `start_from` names, if it names any."""
+    config = model.config
+    if not config.start_from:
+        return None
+    path = locate(config.start_from)
+    theirs, spec, tensors = weights.read(path)
+    if spec != model.spec:
+        raise UsageError(f"{config.start_from} needs {spec}, but {config.env} has {model.spec}.")
+    for key in configs.differences(theirs, config):
+        if key.startswith("network.") and configs.SCHEMA[key][1].fixed:
+            value = getattr(theirs.network, key.removeprefix("network."))
+            raise UsageError(f"{config.start_from} was trained with {key} = {value}. Set that too.")
+    return weights.as_params(model, tensors, path)

@@ -1,1 +1,0 @@
-"""How Go programs talk: SGF for recorded games, and GTP for live ones."""

@@ -1,0 +1,1 @@
+"""`muzero report`: one offline page about one or more runs."""

@@ -1,0 +1,104 @@
+"""Is the model any good? Its predictions against what really followed, and what search adds."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from muzero.agent import Agent
+from muzero.envs.compiled import CompiledEnv
+from muzero.evaluation.episodes import Scores, evaluate
+from muzero.evaluation.matches import contest
+from muzero.evaluation.players import player_for
+from muzero.evaluation.table import Table
+from muzero.showing.recording import record, stage_for
+
+DEPTH = 5
+STARTS = 512
+SIMULATIONS = (0, 4, 16, 64)
+
+
+class Checkup(NamedTuple):
+    values: list[np.ndarray]  # For each depth from 0, [2, unrolls]: the real and the predicted.
+    rewards: list[np.ndarray]  # The same from depth 1.
+    scores: dict[int, Scores]  # By simulations. In a game for two, against the bare policy.
+
+
+def check_up(agent: Agent, episodes: int, max_steps: int) -> Checkup:
+    budgets = SIMULATIONS[:1] if agent.config.is_dyna else SIMULATIONS
+    with ThreadPoolExecutor() as pool:  # Most of this is compiling, which threads share out.
+        scores = pool.map(lambda budget: _score(agent, budget, episodes, max_steps), budgets)
+        return Checkup(
+            *_predictions(agent, episodes, max_steps), dict(zip(budgets, scores, strict=True))
+        )
+
+
+def _score(agent: Agent, simulations: int, episodes: int, max_steps: int) -> Scores:
+    if agent.model.spec.players == 1:
+        return evaluate(agent, episodes=episodes, simulations=simulations, max_steps=max_steps)
+    game = stage_for(agent, None)
+    assert isinstance(game, CompiledEnv)
+    players = (player_for(agent, simulations), player_for(agent, 0))
+    games = contest(Table(game, max_steps), players, episodes, (0,))
+    return Scores(games.returns, games.capped)
+
+
+def _predictions(
+    agent: Agent, episodes: int, max_steps: int
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The model follows the agent's own moves from positions of fresh episodes."""
+    budget = min(agent.budget(None), SIMULATIONS[2])
+    played = itertools.islice(
+        record(agent, stage_for(agent, None), episodes, 0, budget), max_steps + 1
+    )
+    seen, states, _, _, decision, playing = jax.tree.map(lambda *each: np.stack(each), *played)
+    rewards = agent.config.environment.learned(seen.reward)
+    returns = real_returns(rewards, agent.config.discount * seen.discount, playing, decision.value)
+
+    starts = np.argwhere(playing[:-1])
+    time, episode = np.random.default_rng(0).permutation(starts)[:STARTS].T
+    ahead = np.minimum(time + np.arange(DEPTH + 1)[:, None], len(playing) - 1), episode
+    # An unroll is real until its episode ends, a life is lost, or the record does.
+    goes_on = playing[ahead] & (ahead[0] < len(playing) - 1)
+    goes_on[1:] &= seen.discount[ahead][1:] != 0
+    goes_on = np.logical_and.accumulate(goes_on)
+    start = jax.tree.map(lambda x: x[time, episode], (seen.observation, states))
+    values, imagined = jax.jit(_unroll, static_argnums=0)(
+        agent.model, agent.params, start, decision.action[ahead][:-1]
+    )
+    return (
+        [
+            np.stack(pair)[:, kept]
+            for *pair, kept in zip(returns[ahead], values, goes_on, strict=True)
+        ],
+        [
+            np.stack(pair)[:, kept]
+            for *pair, kept in zip(rewards[ahead][1:], imagined, goes_on[:-1], strict=True)
+        ],
+    )
+
+
+def real_returns(
+    rewards: np.ndarray, discounts: np.ndarray, playing: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """[time, episodes], where row t has the reward and discount of the move into position t.
+
+    Where an episode or its record is cut off, the search's value stands for the rest.
+    """
+    returns = values.copy()
+    for time in reversed(range(len(values) - 1)):
+        longer = rewards[time + 1] + discounts[time + 1] * returns[time + 1]
+        returns[time] = np.where(playing[time], longer, values[time])
+    return returns
+
+
+def _unroll(model: Any, params: Any, start: Any, actions: Any) -> Any:
+    def step(latent: Any, action: Any) -> Any:
+        latent, reward, _ = model.dynamics(params, latent, action)
+        return latent, (model.predict(params, latent).value, reward)
+
+    latent = model.represent(params, model.position(*start))
+    _, (values, rewards) = jax.lax.scan(step, latent, actions)
+    return jax.numpy.concatenate([model.predict(params, latent).value[None], values]), rewards

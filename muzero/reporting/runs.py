@@ -1,0 +1,94 @@
+"""Reads runs, groups those that differ only in their seeds, and averages their curves."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from muzero import config as configs
+from muzero.errors import UsageError
+from muzero.folder import RunFolder
+from muzero.metrics import Metrics, read_metrics
+from muzero.sweep import interval
+
+MOST_RUNS = 1000
+MOST_LINES = 20_000  # Of a longer log, about so many are read.
+POINTS = 100
+
+
+class Run(NamedTuple):
+    folder: RunFolder
+    settings: dict[str, Any]
+    rows: list[Metrics]
+
+    def series(self, x: str, y: str) -> np.ndarray:
+        """[2, at most POINTS]: the means of runs of lines that have both figures."""
+        pairs = [(row[x], row[y]) for row in self.rows if isinstance(row.get(y), int | float)]
+        found = np.array(pairs, float).reshape(-1, 2)
+        found = found[np.isfinite(found).all(1)]
+        starts = np.unique(np.arange(POINTS) * len(found) // POINTS)[: len(found)]
+        return (np.add.reduceat(found, starts) / np.diff([*starts, len(found)])[:, None]).T
+
+
+class Curve(NamedTuple):
+    x: np.ndarray
+    mean: np.ndarray
+    half_width: np.ndarray  # Of the 95% interval over seeds; 0 with one.
+
+
+class Group(NamedTuple):
+    name: str
+    runs: list[Run]
+
+    def curve(self, x: str, y: str) -> Curve | None:
+        """Where all seeds have figures, so that its course does not jump when one of them ends."""
+        series = [each for run in self.runs if (each := run.series(x, y)).size]
+        if not series:
+            return None
+        start, end = max(each[0, 0] for each in series), min(each[0, -1] for each in series)
+        grid = np.linspace(start, end, min(each.shape[1] for each in series) if start < end else 1)
+        grid = series[0][0] if len(series) == 1 else grid
+        values = np.array([np.interp(grid, *each) for each in series])
+        return Curve(
+            grid, values.mean(0), np.array([interval(at) or 0 for at in values.T.tolist()])
+        )
+
+
+def read_groups(paths: Sequence[str | Path]) -> list[Group]:
+    """A folder that is no run stands for all the runs below it."""
+    folders: dict[Path, RunFolder] = {}
+    for path in paths:
+        if not (found := list(_runs_in(RunFolder(path)))):
+            raise UsageError(f"{path} is not a run folder, and has none below it.")
+        folders |= {folder.path.resolve(): folder for folder in found}
+    if len(folders) > MOST_RUNS:
+        raise UsageError(f"These are {len(folders):,} runs, and a report takes {MOST_RUNS:,}.")
+    alike: dict[str, list[Run]] = {}
+    for folder in folders.values():
+        settings = configs.flatten(asdict(folder.read_config()))
+        run = Run(folder, settings, read_metrics(folder.metrics, MOST_LINES))
+        alike.setdefault(repr(settings | {"seed": 0}), []).append(run)
+    return list(map(Group, _names(list(alike.values())), alike.values()))
+
+
+def _runs_in(folder: RunFolder) -> Iterator[RunFolder]:
+    if folder.config.is_file():
+        yield folder
+    else:
+        for metrics in sorted(folder.path.rglob(folder.metrics.name)):
+            if (below := RunFolder(metrics.parent)).config.is_file():
+                yield below
+
+
+def _names(groups: list[list[Run]]) -> list[str]:
+    """The shortest endings of their paths that tell them apart, as a page may be shared."""
+    paths = [runs[0].folder.path.resolve() for runs in groups]
+    parts = [(path.parent if path.name.startswith("seed-") else path).parts for path in paths]
+    if len(set(parts)) < len(parts):
+        parts = [path.parts for path in paths]
+    length = next(
+        n for n in range(1, 1 + max(map(len, parts))) if len({p[-n:] for p in parts}) == len(parts)
+    )
+    return ["/".join(each[-length:]) for each in parts]
