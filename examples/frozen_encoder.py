@@ -14,7 +14,7 @@ class Probe(nn.Module):
     @nn.compact
     def __call__(self, observations):
         latent = agent.model.represent(agent.params, observations)  # Not among Probe's parameters.
-        return nn.Dense(1)(latent)[:, 0]
+        return nn.Dense(1)(nn.relu(nn.Dense(32)(latent)))[:, 0]
 
 
 observations = np.random.default_rng(0).uniform(-0.2, 0.2, (512, 4)).astype(np.float32)
@@ -34,7 +34,7 @@ def update(params, state):
 
 params = jax.jit(probe.init)(jax.random.key(0), observations)
 state = optimizer.init(params)
-for _ in range(500):
+for _ in range(1000):
     params, state, error = update(params, state)
 explained = 1 - error / observations[:, 2].var()
 print(f"The latent explains {explained:.0%} of the angle's variance.")

@@ -12,7 +12,7 @@ from muzero.config import check
 from muzero.errors import UsageError
 from muzero.models.base import Model
 from muzero.models.rules import RulesModel
-from muzero.planning import think
+from muzero.planning import plan
 from muzero.types import Decision, Observation, Params
 
 
@@ -99,7 +99,7 @@ class Agent:
             allowed = self.model.rules.legal(root.embedding)
             legal = allowed if legal is None else legal & allowed
         settings = replace(self.config.search, simulations=simulations)
-        decision, tree = think(
+        decision, tree = plan(
             self.model, settings, params, key, root, legal, explore=explore, subtree=subtree
         )
         return decision._replace(action=decision.action + self.model.spec.first_action), tree

@@ -127,8 +127,7 @@ def _train(options: argparse.Namespace) -> None:
     overrides = config.parse_overrides(options.settings)
     settings = config.read(options.config, overrides)  # Reports a typo before JAX is imported.
     _keep_scratch_memory(settings.env)
-    _cache_compilations()
-    _join_cluster(options)
+    _join_or_cache(options)
     muzero.train(options.config, overrides, out=options.out)
 
 
@@ -139,8 +138,7 @@ def _resume(options: argparse.Namespace) -> None:
     folder = RunFolder(options.run)
     folder.require_run()
     _keep_scratch_memory(folder.read_config().env)
-    _cache_compilations()
-    _join_cluster(options)
+    _join_or_cache(options)
     muzero.resume(options.run, config.parse_overrides(options.settings))
 
 
@@ -250,12 +248,15 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def _join_cluster(options: argparse.Namespace) -> None:
+def _join_or_cache(options: argparse.Namespace) -> None:
+    """Only the first process would fill a cache, and XLA may wait for all to compile."""
     given = (options.coordinator, options.processes, options.process)
     if options.cluster or given != (None, None, None):
         from muzero.training import cluster
 
         cluster.join(*given)
+    else:
+        _cache_compilations()
 
 
 def _keep_scratch_memory(env: str) -> None:

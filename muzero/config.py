@@ -75,6 +75,10 @@ def differences(first: Config, second: Config) -> list[str]:
     return [key for key in SCHEMA if any(f"{each}.".startswith(f"{key}.") for each in changed)]
 
 
+def fixed_differences(first: Config, second: Config) -> list[str]:
+    return [key for key in differences(first, second) if SCHEMA[key][1].fixed]
+
+
 def to_toml(config: Config) -> str:
     import tomli_w  # The accelerator benchmark reads settings without it.
 

@@ -60,8 +60,8 @@ def inherited(model: Model) -> Params | None:
     theirs, spec, tensors = weights.read(path)
     if spec != model.spec:
         raise UsageError(f"{config.start_from} needs {spec}, but {config.env} has {model.spec}.")
-    for key in configs.differences(theirs, config):
-        if key.startswith("network.") and configs.SCHEMA[key][1].fixed:
+    for key in configs.fixed_differences(theirs, config):
+        if key.startswith("network."):
             value = getattr(theirs.network, key.removeprefix("network."))
             raise UsageError(f"{config.start_from} was trained with {key} = {value}. Set that too.")
     return weights.as_params(model, tensors, path)

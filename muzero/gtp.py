@@ -51,9 +51,6 @@ class Engine:
         self._rules = go_rules(game.rules.env, "muzero gtp")
         self._turns: list[list[tuple[int, bool]]] = []  # Each move, after a skip if it needed one.
         self._seat(self._rules.komi)
-        # Compiles now, and not on the clock.
-        self.genmove("black")
-        self.clear_board()
 
     def serve(self, lines: Iterable[str]) -> Iterator[str]:
         """The reply to each command, up to `quit`."""
@@ -75,7 +72,10 @@ class Engine:
         command: Callable[..., str | None] = getattr(self, name)
         if len(arguments) != len(inspect.signature(command).parameters):
             raise _Refused("syntax error")
-        return command(*arguments)
+        try:
+            return command(*arguments)
+        except UsageError as error:  # A new komi loads the agent again.
+            raise _Refused(" ".join(str(error).split())) from None
 
     def protocol_version(self) -> str:
         return "2"
@@ -154,7 +154,10 @@ class Engine:
         self._game, self._rules = game.rules.env, game.rules.env.go
         self._first = jax.jit(self._game.reset)(jax.random.PRNGKey(0))
         self._step, self._boards = jax.jit(self._rules.step_on), jax.jit(self._as_boards)
-        self._replay(self._turns)
+        turns = self._turns
+        self.clear_board()
+        self.genmove("black")  # Compiles now, and not on the clock.
+        self._replay(turns)
 
     def _as_boards(self, state: Any) -> Boards:
         over = np.False_

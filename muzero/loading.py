@@ -31,9 +31,8 @@ def load(
     settings, spec, tensors = weights.read(path)
     if overrides:
         stored, settings = settings, config.changed(settings, overrides)
-        for key in config.differences(stored, settings):
-            if config.SCHEMA[key][1].fixed:
-                raise UsageError(f"{key} is part of a trained agent, and cannot change.")
+        for key in config.fixed_differences(stored, settings):
+            raise UsageError(f"{key} is part of a trained agent, and cannot change.")
     # A weights file may come from anyone, so it cannot choose code to import.
     env = env or (settings.env if is_built_in(settings.env) else None)
     rules = fitting_env(settings, spec, env).rules if settings.knows_rules else None

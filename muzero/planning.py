@@ -1,7 +1,6 @@
 """Chooses moves by searching a model, as the search settings say."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +16,7 @@ from muzero.types import Decision, Params
 LEAST_VALUE_ERROR = 0.02
 
 
-def plan(*arguments: Any, **options: Any) -> Decision:
-    """`think`, for those who need no tree."""
-    return think(*arguments, **options)[0]
-
-
-def think(
+def plan(
     model: Model,
     settings: Search,
     params: Params,

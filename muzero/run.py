@@ -30,6 +30,7 @@ from muzero.training.judges import judge_for
 from muzero.training.keeper import Keeper
 from muzero.training.layout import Layout
 from muzero.training.loop import Loop
+from muzero.training.state import on_own_device
 from muzero.training.together import Group, Member
 
 MOST_POSITIONS = 2**30  # Replay's positions, and sums of two of them, are counted in 32 bits.
@@ -111,16 +112,16 @@ def prepare_together(config: Config, seeds: int) -> Driver:
 def _reopen(folder: RunFolder, overrides: Mapping[str, Any] | None, stack: ExitStack) -> Config:
     folder.require_run()
     cluster.from_first(lambda: stack.enter_context(folder.locked()))
-    if folder.weights.exists() and not checkpoints.latest(folder.checkpoints):
+    if not checkpoints.agreed_latest(folder.checkpoints) and folder.weights.exists():
         raise UsageError(
             f"{folder.path} has weights but its checkpoints are gone, and starting again would "
             "overwrite them. Restore checkpoints/, or train its config.toml in a new folder."
         )
     old, settings = folder.read_config(), folder.read_config(overrides)
-    for key in configs.differences(old, settings):
+    for key in configs.fixed_differences(old, settings):
         # A user's own environment may have moved. The checkpoint must still fit it.
         has_moved = key == "env" and not any(map(registry.is_built_in, (old.env, settings.env)))
-        if configs.SCHEMA[key][1].fixed and not has_moved:
+        if not has_moved:
             raise UsageError(f"{key} cannot change in the middle of a run. Train a new one.")
     return settings
 
@@ -164,7 +165,7 @@ def _run(
         raise UsageError(f"Not every process sees {folder.path}. Use a shared file system.")
     with closing(Display(quiet or not cluster.is_first())) as display:
         trained = keeper(folder, display, began).run().agent
-    agent.params = jax.device_put(jax.device_get(trained))
+    agent.params = on_own_device(trained)
     return agent
 
 

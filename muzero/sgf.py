@@ -8,7 +8,6 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -17,6 +16,10 @@ from sgfmill import sgf, sgf_grammar, sgf_properties
 from muzero.errors import UsageError
 
 MOST_BYTES = 2**30  # Of SGF in all: about 500,000 games on 19×19.
+WIDE_ENCODINGS = ("cp932", "gb18030", "cp950", "iso2022_jp")
+ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+# Just before a node that has a property which only a game's first may have.
+ROOT = re.compile(rb"(?=\(\s*+;(?:\s*+\w++(?:\s*+\[[^]]*+])++){0,50}?\s*+(?:GM|FF|SZ)\[[\d:]++])")
 ILLEGAL = "an illegal move"
 _DAMAGED = (
     OSError,
@@ -48,16 +51,16 @@ def read(path: Path, side: int) -> tuple[list[list[int]], Counter[str]]:
         raise UsageError(
             f"{path} does not exist. Name an SGF file, or a folder or archive of them."
         )
-    games, skipped, left = [], Counter[str](), MOST_BYTES
+    games: list[list[int]] = []
+    skipped, left = Counter[str](), MOST_BYTES
     try:
         for size, content in _files(path):
             if (left := left - size) < 0:
                 raise UsageError(f"{path} holds over {MOST_BYTES / 1e9:.1f} GB of SGF. Use a part.")
-            for text in _split(_as_utf8(content())):
-                try:
-                    games.append(_moves(text, side))
-                except _Skip as cause:
-                    skipped[str(cause)] += 1
+            readings = [_games(data, side) for data in _readings(content())]
+            found, causes = max(readings, key=lambda reading: sum(map(len, reading[0])))
+            games += found
+            skipped += causes
     except _DAMAGED as error:
         raise UsageError(f"Cannot read {path}: {error}. Get a fresh copy.") from None
     return games, skipped
@@ -84,48 +87,63 @@ def _files(path: Path) -> Iterator[tuple[int, Callable[[], bytes]]]:
     """Each one's size, and a function that reads it. Archives are never unpacked to disk."""
     if path.is_dir():
         for file in sorted(path.rglob("*")):
-            if _is_sgf(file.name) and file.is_file():
-                yield file.stat().st_size, file.read_bytes
+            if file.is_file() and _ends_in(file.name, ".sgf", *ARCHIVES):
+                yield from _files(file)
+    elif _ends_in(path.name, ".sgf"):
+        yield path.stat().st_size, path.read_bytes
     elif zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as zipped:
             for entry in zipped.infolist():
-                if _is_sgf(entry.filename):
+                if _ends_in(entry.filename, ".sgf"):
                     yield entry.file_size, partial(zipped.read, entry)
-    elif not _is_sgf(path.name) and tarfile.is_tarfile(path):
+    elif tarfile.is_tarfile(path):
         with tarfile.open(path) as tar:
             for member in tar:
-                if member.isfile() and _is_sgf(member.name) and (held := tar.extractfile(member)):
+                if (
+                    member.isfile()
+                    and _ends_in(member.name, ".sgf")
+                    and (held := tar.extractfile(member))
+                ):
                     yield member.size, held.read
     else:
         yield path.stat().st_size, path.read_bytes
 
 
-def _is_sgf(name: str) -> bool:
+def _ends_in(name: str, *endings: str) -> bool:
     """macOS adds a `._` file beside each one that it copies."""
-    return name.lower().endswith(".sgf") and not PurePosixPath(name).name.startswith("._")
+    return name.lower().endswith(endings) and not PurePosixPath(name).name.startswith("._")
 
 
-def _as_utf8(data: bytes) -> bytes:
-    """In Shift JIS, GBK and Big5 half of a character can look like a bracket or a backslash."""
+def _readings(data: bytes) -> list[bytes]:
+    """In East Asian encodings half of a character can look like a bracket or a backslash.
+
+    A file's `CA` is often absent or wrong. A wrong reading only ever loses moves, so the caller
+    takes the one that has the most.
+    """
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace").encode()
-    if named := re.search(rb"\bCA\s*\[\s*([\w-]+)\s*\]", data):
-        with suppress(LookupError, UnicodeError):
-            # Files that say GB2312 often use its superset.
-            codec = named[1].decode().lower().replace("gb2312", "gb18030")
-            if b"(;".decode(codec, "replace") == "(;":
-                return data.decode(codec, "replace").encode()
-    return data
+        return [data.decode("utf-16", "replace").encode()]
+    if b"\x1b" not in data and data.decode(errors="replace").encode() == data:
+        return [data]
+    return [data, *(data.decode(codec, "replace").encode() for codec in WIDE_ENCODINGS)]
+
+
+def _games(data: bytes, side: int) -> tuple[list[list[int]], Counter[str]]:
+    games, skipped = [], Counter[str]()
+    for text in list(_split(data)) or [data]:
+        try:
+            games.append(_moves(text, side))
+        except _Skip as cause:
+            skipped[str(cause)] += 1
+    return games, skipped
 
 
 def _split(data: bytes) -> Iterator[bytes]:
-    """One by one, so that a damaged game does not take the rest of its file along."""
-    start = 0
-    while end := sgf_grammar.tokenise(data, start)[1]:
-        yield data[start:end]
-        start = end
-    if not start:
-        yield data
+    """One by one, so that a damaged or unclosed game does not take the rest of its file along."""
+    for part in ROOT.split(data):
+        start = 0
+        while end := sgf_grammar.tokenise(part, start)[1]:
+            yield part[start:end]
+            start = end
 
 
 def _moves(text: bytes, side: int) -> list[int]:

@@ -16,7 +16,7 @@ from muzero.training.assembly import bytes_per_device, prepare
 from muzero.training.drivers import COUNT, SCHEDULE
 from muzero.training.layout import SPLIT, SPLIT_SECOND, WHOLE, Layout, idle_hardware
 from muzero.trees import named_leaves
-from tests.support import CATCH, KEY, TINY
+from tests.support import CATCH, KEY, TINY, lowered
 
 SETTINGS = TINY | {"environment.count": 8, "optimizer.batch": 16, "replay.priority": 1}
 ON_JAX = SETTINGS | {"env": CATCH}
@@ -80,6 +80,7 @@ def test_only_sums_cross_between_devices_and_replay_is_never_copied(played):
 
     apart = driver.layout.jit(search_and_replay, (driver.specs,), SPLIT).lower(state).as_text()
     assert "all_reduce" in driver.loop().lower(state, SCHEDULE, COUNT, COUNT).as_text()
+    lowered(driver.loop(), driver.abstract_state, SCHEDULE, COUNT, COUNT)
     assert not re.search("all_reduce|all_gather|all_to_all|collective", apart)
 
 

@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -84,3 +85,10 @@ def advanced(settings, env, chunks):
     for ticks in chunks:
         state = driver.advance(state, Schedule(np.float32(0), np.float32(0)), ticks, 10**9)
     return state
+
+
+def lowered(function, *arguments):
+    """For a GPU and a TPU, with no callback and no float64."""
+    text = jax.export.export(function, platforms=("cuda", "tpu"))(*arguments).mlir_module()
+    assert not re.search(r"callback|f64\b", text)
+    return text

@@ -157,3 +157,15 @@ def test_weights_never_import_what_they_name(agent, tmp_path, monkeypatch, env):
     assert not marker.exists()
     muzero.evaluate(muzero.load(tmp_path), env, episodes=1, simulations=0, max_steps=1)
     assert marker.exists()
+
+
+def test_act_compiles_once_for_a_shape_however_it_is_typed():
+    agent = muzero.load("pretrained:cartpole")
+    rows = [[0, 0, 0, 1]]
+    for seen, legal in (
+        (rows, [[1, 1]]),
+        (np.float64(rows), [[True, False]]),
+        (np.float32(rows), np.ones((1, 2))),
+    ):
+        agent.act(jax.random.key(0), seen, legal, simulations=0)
+    assert agent.compiled_decide._cache_size() == 1

@@ -16,7 +16,7 @@ from muzero.evaluation import gtp_player
 from muzero.evaluation.players import seat
 from muzero.evaluation.table import Table
 from muzero.metrics import read_metrics
-from tests.support import KEY
+from tests.support import KEY, lowered
 from tests.test_gtp import needs_gnu_go
 
 SMALL = {
@@ -132,6 +132,16 @@ def test_the_most_visited_move_is_played_and_its_subtree_kept(run):
 
     Table(game, 2).play((ours, bare), 0, np.zeros((1, 0), np.int32), (0,), 0, look)
     assert visits
+
+
+def test_search_and_learning_lower_for_accelerators(run):
+    agent = run[1]
+    states = jax.eval_shape(lambda: muzero.make_env(agent).reset(KEY, 1)[0].state)
+    assert "convolution" in lowered(jax.jit(lambda states: agent.act(KEY, states)), states)
+    lesson, network = Stages(agent.model).lessons["value"], agent.params["networks"]["value"]
+    batches = Examples(*(np.zeros((1, 16, *size), np.uint8) for size in ([54], [4], [], [])))
+    optimizer = jax.eval_shape(lesson.optimizer.init, network)
+    assert "convolution" in lowered(lesson._descend, network, optimizer, batches, KEY[None], 0.1)
 
 
 def test_without_games_or_go_it_says_what_to_do(tmp_path, monkeypatch):

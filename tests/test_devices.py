@@ -19,7 +19,7 @@ from muzero.training import assembly, checkpoints
 from muzero.training.assembly import prepare
 from muzero.training.drivers import COUNT, SCHEDULE, CompiledDriver
 from muzero.training.layout import Layout, idle_hardware
-from tests.support import CATCH, KEY, ROOT, TINY, advanced, command, words
+from tests.support import CATCH, KEY, ROOT, TINY, advanced, command, lowered, words
 
 CORRIDOR = f"{ROOT / 'envs' / 'corridor.py'}:Corridor"
 KINDS = {
@@ -101,13 +101,6 @@ def test_two_processes_train_one_agent_and_survive_the_death_of_either(tmp_path)
     jax.tree.map(np.testing.assert_array_equal, state.agent, agent.params)
     ours, theirs = np.split(np.asarray(state.replay.rows.observation), 2, 1)
     assert ours.any() and theirs.any() and not np.array_equal(ours, theirs)
-
-
-def lowered(function, *arguments):
-    """For a GPU and a TPU, with no callback and no float64."""
-    text = jax.export.export(function, platforms=("cuda", "tpu"))(*arguments).mlir_module()
-    assert not re.search(r"callback|f64\b", text)
-    return text
 
 
 def steps_of(driver):

@@ -131,6 +131,9 @@ MOVES = [9, 81, 8]
         CLEAN.replace("SZ", "PB[Émile]SZ").encode("latin-1"),
         CLEAN.replace("SZ", "CA[Shift_JIS]C[表]SZ").encode("shift_jis"),
         CLEAN.replace("SZ", "PB[乚]CA[GB2312]PW[乗]SZ").encode("gbk"),
+        CLEAN.replace(";W", "C[Ⅸ可能];W").encode("cp932"),
+        CLEAN.replace("SZ", "CA[gb2312]PB[李]SZ").encode(),
+        CLEAN.replace(";W", "C[許];W").encode("big5"),
         CLEAN.replace("SZ", "CA[no-such]SZ").encode(),
     ],
 )
@@ -147,7 +150,7 @@ def test_skipped_games_are_counted_by_cause_and_spoil_no_others(tmp_path):
         "a move out of turn": ["(;SZ[9];B[aa];B[bb])"],
         "not Go": ["(;GM[2]SZ[9];B[aa])"],
         "no moves": ["(;SZ[9])"],
-        "unreadable": ["(;SZ[nine];B[aa])", "(;SZ[9];B[aa]?;W[bb])"],
+        "unreadable": ["(;SZ[nine];B[aa])", "(;SZ[9];B[aa]?;W[bb])", "(;SZ[9];B[aa]C[cut o"],
     }
     (tmp_path / "all.sgf").write_text("\n".join([*sum(bad.values(), []), CLEAN, CLEAN]))  # noqa: RUF017
     counts = {cause: len(texts) for cause, texts in bad.items()}

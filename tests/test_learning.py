@@ -1,6 +1,7 @@
 """The whole trainer must reach values that are known exactly."""
 
 import math
+import re
 from functools import partial
 
 import flax.linen as nn
@@ -16,7 +17,7 @@ from muzero.metrics import read_metrics
 from muzero.planning import temperature
 from muzero.settings import Search
 from muzero.training import reward_unit
-from muzero.training.assembly import prepare
+from muzero.training.assembly import prepare, trainer_for
 from muzero.training.state import Schedule
 from tests.probes import HostedRooms, Rooms
 from tests.support import CATCH, KEY, ROOT
@@ -121,11 +122,23 @@ def test_your_own_networks_train_and_load(tmp_path):
         muzero.load(tmp_path, networks=networks._replace(dynamics=None, representation=None))
 
 
-@pytest.mark.parametrize("preset", config.preset_names())
+# The others differ from one of these in their game or sizes alone, or do not train by search.
+@pytest.mark.parametrize(
+    "preset",
+    [
+        name
+        for name in config.preset_names()
+        if config.read(name).trains_by_search
+        and not re.search("_(accelerator|asterix|breakout|freeway|seaquest|space|quick)", name)
+    ],
+)
 def test_every_preset_builds_a_step_with_any_share_of_reanalyse(preset):
+    driver = prepare(config.read(preset, {"environment.count": 2, "targets.reanalyse": 1}))
     for share in (0, 0.25, 1):
-        driver = prepare(config.read(preset, {"targets.reanalyse": share, "environment.count": 2}))
-        after = jax.eval_shape(driver.trainer.learn, driver.abstract_state, Schedule(0.0, 0.0))
+        settings = config.changed(driver.trainer.config, {"targets.reanalyse": share})
+        after = jax.eval_shape(
+            trainer_for(settings, driver.env).learn, driver.abstract_state, Schedule(0.0, 0.0)
+        )
         assert jax.tree.structure(after) == jax.tree.structure(driver.abstract_state)
 
 

@@ -122,4 +122,4 @@ def test_draws_follow_the_priorities_at_a_million_steps_and_weights_undo_them():
     assert hits.sum() == draws
     assert_allclose(hits.mean(0), np.arange(1, 7) / 21, atol=0.008)
     weights = priorities.importance_weights(ranked, drawn, exponent=1)
-    assert_allclose(weights @ hits / draws, 1 / 6, atol=0.015)
+    assert_allclose(weights @ hits / draws, 1, atol=0.09)

@@ -88,8 +88,7 @@ class Lesson:
             network, optimizer = carry
             batch = self._turned(drawn[0].unpacked(self._model), drawn[1])
             gradients, figures = jax.grad(mean_loss, has_aux=True)(network, batch)
-            direction, optimizer = self.optimizer.update(gradients, optimizer, network)
-            return (optax.tree.add_scale(network, -rate, direction), optimizer), figures
+            return optimizers.step(self.optimizer, optimizer, network, gradients, rate), figures
 
         (network, optimizer), figures = jax.lax.scan(update, (network, optimizer), (batches, keys))
         return network, optimizer, jax.tree.map(jnp.mean, figures)

@@ -20,9 +20,7 @@ from muzero.display import Display
 from muzero.envs.compiled import CompiledEnv
 from muzero.errors import RunError, UsageError
 from muzero.evaluation import gtp_player
-from muzero.evaluation.episodes import Scores
-from muzero.evaluation.matches import contest
-from muzero.evaluation.players import player_for
+from muzero.evaluation.matches import against_bare_policy, contest
 from muzero.evaluation.scoresheet import Scoresheet
 from muzero.evaluation.table import Table
 from muzero.folder import RunFolder
@@ -99,16 +97,20 @@ class Pipeline(Keeper):
     def _work(self, restored: Work | None, stack: ExitStack) -> Work:
         self._open_log(restored, stack)
         self.display.working_on("Preparing the games...")
-        work = restored or jax.device_get(jax.jit(self._stages.first)(self.config.seed))
         if restored:
-            records = Records.of(self.model, restored.moves, Counter(), "The checkpoint")
-        elif not (records := self._records or find_records(self.model) or self._record()):  # type: ignore[assignment]
-            return work
-        if not restored:
+            work, records = restored, Records.of(self.model, restored.moves, Counter(), "the run")
+        else:
+            work = jax.device_get(jax.jit(self._stages.first)(self.config.seed))
+            if not (found := self._records or find_records(self.model) or self._record()):
+                return work
+            records = found
             self.display.say(str(records))
             skipped = {f"skipped_{cause}": count for cause, count in records.skipped.items()}
             self._write(0, {"games": len(records.moves), **skipped})
-        self._stages.records, work = records, work._replace(moves=records.moves)
+            # The time that this took comes out of every stage's share.
+            spent = {stage: share * self.seconds for stage, share in self._shares.items()}
+            work = work._replace(moves=records.moves, spent=spent)
+        self._stages.records = records
         for stage in ALPHAGO_STAGES:
             work = self._run_stage(stage, work)
         self._save(work.joined(), work.agent)
@@ -119,9 +121,9 @@ class Pipeline(Keeper):
     def _record(self) -> Records | None:
         """Adds to the run's own file of games. None if a signal comes first."""
         path, go = self.folder.games, self.model.go
-        wanted = (self.config.steps or MAX_STEPS) // STEPS_PER_RECORDED_GAME
+        wanted = self._last_step // STEPS_PER_RECORDED_GAME
         count = len(sgf.read(path, go.side)[0]) if path.exists() else 0
-        deadline = RECORDING_SHARE * self.config.minutes * 60 or math.inf
+        deadline = RECORDING_SHARE * self._last_second
         self.display.say(f"GNU Go is recording games in {path}. Stronger ones teach more.")
         sheet = Scoresheet(path, go, ("GNU Go", "GNU Go"))
         with suppress(Stopped):
@@ -156,7 +158,7 @@ class Pipeline(Keeper):
                 spent=work.spent | {stage: spent + self.seconds - began},
             )
             speed = (work.steps - first[0]) / (self.seconds - first[1])
-            self._show(stage, work, lines[-1], speed)
+            self._show(work.steps, _named(stage, lines[-1]), speed)
             if work.steps % self.config.output.log_every < steps or self._is_over(stage, work):
                 means = {name: float(np.mean([x[name] for x in lines])) for name in lines[0]}
                 self._write(
@@ -176,24 +178,15 @@ class Pipeline(Keeper):
     def _random(self, stage: str, done: int) -> np.random.Generator:
         return np.random.default_rng((self.config.seed, ALPHAGO_STAGES.index(stage), done))
 
-    def _show(self, stage: str, work: Work, figures: Figures, speed: float) -> None:
-        last_step, last_second = (
-            self.config.steps or MAX_STEPS,
-            self.config.minutes * 60 or math.inf,
-        )
-        spent = sum(work.spent.values())
-        done = min(max(work.steps / last_step, spent / last_second), 1)
-        left = max(min((last_step - work.steps) / speed, last_second - spent), 0)
-        self.display.training(done, work.steps, _named(stage, figures), speed, left)
-
     def _try_search(self, work: Work) -> None:
         self.display.working_on("Playing the search against its bare policy...")
         self._agent.params, games = jax.device_put(work.agent), self.config.evaluation.episodes
-        players = (player_for(self._agent), player_for(self._agent, 0))
         progress = watching(self.display, games, lambda: bool(self._signals))
         with suppress(Stopped):
-            result = contest(self._table, players, games, (self.config.seed, work.steps), progress)
-            self._write(work.steps, figures_of(Scores(result.returns, result.capped)))
+            result = against_bare_policy(
+                self._table, self._agent, None, games, (self.config.seed, work.steps), progress
+            )
+            self._write(work.steps, figures_of(result.scores))
             self.display.say(f"search: against its bare policy, {result}")
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import psutil
 
 from muzero import sgf
 from muzero.alphago.games import STOP, Examples, replay
@@ -34,6 +35,13 @@ class Records(NamedTuple):
     def of(
         cls, model: AlphaGoModel, moves: np.ndarray, skipped: Counter[str], source: str
     ) -> "Records":
+        # Positions are packed as bits, and held twice while they are split.
+        needed = np.sum(moves != STOP) * (model.spec.blank(1).size + model.spec.num_actions) / 4
+        if needed > (free := psutil.virtual_memory().available):
+            raise UsageError(
+                f"The games in {source} need {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB is "
+                "free. Use fewer."
+            )
         parts, lengths = [], []
         for start in range(0, len(moves), AT_ONCE):
             some = moves[start : start + AT_ONCE]
@@ -54,7 +62,7 @@ class Records(NamedTuple):
         tested = round(model.config.alphago.test_share * len(distinct))
         order = np.random.default_rng(0).permutation(len(distinct))
         is_test = np.repeat(order[which] < np.clip(tested, 1, len(distinct) - 1), lengths_kept)
-        examples = Examples.joined(parts)
+        examples, parts = Examples.joined(parts), []
         return cls(moves, examples.take(~is_test), examples.take(is_test), skipped)
 
     def __str__(self) -> str:

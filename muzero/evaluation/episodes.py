@@ -5,7 +5,6 @@ Each environment plays exactly one episode. Taking the first few to finish would
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,48 +15,19 @@ from muzero.agent_env import fitting
 from muzero.config import check
 from muzero.display import Display
 from muzero.envs import registry
-from muzero.envs.atari_scores import human_normalised
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import raise_first
 from muzero.errors import UsageError
 from muzero.evaluation.matches import contest
 from muzero.evaluation.players import Entrant, as_agent, names_an_agent, seat
 from muzero.evaluation.rounds import CompiledRound, HostedRound
+from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import Table
 from muzero.settings import ATARI, ATARI_FRAMES
 from muzero.types import Params, Timestep
 
 MOST_AT_ONCE = 128
 _EVALUATION = 1  # Sets these seeds apart from training's.
-
-
-@dataclass(frozen=True)
-class Scores:
-    returns: list[float]
-    capped: int  # Episodes cut off by the step cap. Their returns so far are counted.
-    env: str = ""
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.returns))
-
-    @property
-    def stderr(self) -> float:
-        count = len(self.returns)
-        return float(np.std(self.returns, ddof=1) / np.sqrt(count)) if count > 1 else 0.0
-
-    @property
-    def human_normalised(self) -> float | None:
-        """Atari: 0 for random play and 1 for a human's."""
-        return human_normalised(self.env, self.mean)
-
-    def __str__(self) -> str:
-        human = self.human_normalised
-        return (
-            f"return {self.mean:.4g} ± {self.stderr:.2g} over {len(self.returns)} episodes"
-            + (f", {self.capped} of them cut off by the step cap" if self.capped else "")
-            + ("" if human is None else f"; human-normalised {human:.2f}")
-        )
 
 
 class Evaluator:
@@ -155,4 +125,4 @@ def evaluate(
         games = contest(
             table, (player, other), episodes, (seed,), partial(display.playing, episodes)
         )
-        return Scores(games.returns, games.capped)
+        return games.scores

@@ -23,6 +23,10 @@ GNU_GO = "gnugo --mode gtp --chinese-rules --capture-all-dead --positional-super
 SECONDS_TO_START, SECONDS_TO_ANSWER = 60, 900
 
 
+class Refusal(RunError):
+    pass
+
+
 def find(program: str) -> str | None:
     """Debian keeps GNU Go in a folder that is not on every user's path."""
     folders = os.pathsep.join([*os.get_exec_path(), "/usr/games"])
@@ -68,8 +72,10 @@ class Program:
                 raise RunError(f"{self.name} ended without answering {command!r}")
             if lines or line:
                 lines.append(line)
-            if lines and not lines[0].startswith("="):
-                raise RunError(f"{self.name} answered {command!r} with {lines[0][:200]!r}")
+            if lines and lines[0][0] not in "=?":
+                break
+        if lines[0][0] != "=":
+            raise Refusal(f"{self.name} answered {command!r} with {lines[0][:200]!r}")
         return "\n".join(lines)[1:].strip()
 
 
@@ -80,7 +86,6 @@ class GtpPlayer(Player):
         self._program, self._rules = Program(command), rules
         try:
             self._program.ask("protocol_version", SECONDS_TO_START)
-            self._can_score = self._program.ask("known_command final_score") == "true"
             self._program.ask(f"boardsize {rules.side}")
             self._program.ask(f"komi {rules.komi}")
         except RunError as error:
@@ -109,8 +114,10 @@ class GtpPlayer(Player):
         self._moves, self._has_moved = self._moves + 1, False
 
     def disputes(self, first_returns: np.ndarray) -> bool:
-        winner = self._program.ask("final_score")[:1].upper() if self._can_score else None
-        return winner not in (None, "0BW"[int(np.sign(first_returns[0]))])
+        with suppress(Refusal):  # A program need not be able to score.
+            winner = self._program.ask("final_score")[:1].upper()
+            return winner != "0BW"[int(np.sign(first_returns[0]))]
+        return False
 
 
 def _pass_on(output: Iterable[str], lines: queue.Queue[str | None]) -> None:

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from muzero.agent import Agent
 from muzero.config import check
 from muzero.display import Display
 from muzero.envs import registry
 from muzero.evaluation import elo
-from muzero.evaluation.players import Entrant, seat
+from muzero.evaluation.players import Entrant, player_for, seat
+from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import DISPUTED, ENDINGS, FORFEIT, Boards, Player, Table
 
 
@@ -37,6 +39,10 @@ class Match:
     def disputes(self) -> int:
         """Games in which another program names a different winner. The game's own rules stand."""
         return self.endings.count(DISPUTED)
+
+    @property
+    def scores(self) -> Scores:
+        return Scores(self.returns, self.capped)
 
     @property
     def wins(self) -> int:
@@ -119,6 +125,13 @@ def contest(
             keep(_as_match(latest))
             results += latest
     return _as_match(results)
+
+
+def against_bare_policy(
+    table: Table, agent: Agent, simulations: int | None, *arguments: Any
+) -> Match:
+    """What search adds. The arguments that follow are `contest`'s."""
+    return contest(table, (player_for(agent, simulations), player_for(agent, 0)), *arguments)
 
 
 def _as_match(results: list[Any]) -> Match:

@@ -1,5 +1,6 @@
 """Saves a match's games, as they end, in one SGF file."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,6 +9,7 @@ from muzero import sgf
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.go import GoRules, go_rules
 from muzero.errors import UsageError
+from muzero.evaluation.players import GTP, is_external
 from muzero.evaluation.table import ENDINGS, FORFEIT, RESIGN
 
 if TYPE_CHECKING:
@@ -36,7 +38,9 @@ class Scoresheet(NamedTuple):
                 games.returns, games.records, games.endings, strict=True
             ):
                 winner = "B" if (result > 0) == (seat == 0) else "W"
-                outcome = f"{winner}+{HOW.get(ending, '')}" if result else "0"
+                outcome = (
+                    f"{winner}+{HOW.get(ending, '')}" if result else "Void"
+                )  # pgx has no draws.
                 black, white = self.names[seat], self.names[1 - seat]
                 file.write(
                     sgf.write(moves, self.rules.side, self.rules.komi, black, white, outcome)
@@ -47,5 +51,7 @@ def _name(entrant: object) -> str:
     """Without folders and a program's options, as games are shared."""
     if not isinstance(entrant, str | Path):
         return "muzero"
-    text = str(entrant)
-    return Path(text[4:].split()[0].strip("'\"") if text.startswith("gtp:") else text).name
+    if is_external(entrant):
+        return Path(shlex.split(str(entrant).removeprefix(GTP))[0]).name
+    path = Path(entrant)
+    return (path.stem == "weights" and path.parent.name) or path.name

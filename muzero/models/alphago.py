@@ -62,7 +62,9 @@ class AlphaGoModel(RulesModel):
         keys = jax.random.split(key, count)
         leads = jax.vmap(lambda key: patterns.play_out(tables, key, board))(keys)
         is_white = seen[:, 0, 0, -1]
-        return jnp.sign(leads + jnp.where(is_white, self.go.komi, -self.go.komi)).mean(0)
+        # As in pgx, White wins a tie.
+        wins = jnp.where(is_white, leads >= -self.go.komi, leads > self.go.komi)
+        return 2 * wins.mean(0) - 1
 
     def _apply(self, network: Any, observations: Array) -> Any:
         params = {"networks": network}

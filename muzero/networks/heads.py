@@ -52,7 +52,7 @@ class Categorical:
         return unsquash(jnp.float32(self.support))
 
     def predict(self, logits: Array) -> Array:
-        return unsquash(jax.nn.softmax(logits) @ self.bins)
+        return unsquash(jnp.matmul(jax.nn.softmax(logits), self.bins, precision="highest"))
 
     def loss(self, logits: Array, target: Array) -> Array:
         return -jnp.sum(two_hot(squash(target), self.bins) * jax.nn.log_softmax(logits), -1)

@@ -47,9 +47,11 @@ class Networks(NamedTuple):
 def _output(name: str, size: int, features: Array) -> Array:
     """An output layer, which starts at zero so that an untrained search has nothing to chase.
 
-    It is always in float32, as search acts on small differences between values.
+    It always computes in float32, as search acts on small differences between values.
     """
-    layer = nn.Dense(size, kernel_init=nn.initializers.zeros, dtype=jnp.float32, name=name)
+    layer = nn.Dense(
+        size, kernel_init=nn.initializers.zeros, dtype=jnp.float32, precision="highest", name=name
+    )
     return layer(features.reshape(len(features), -1))
 
 

@@ -97,7 +97,7 @@ def _reanalyse(model: Networked, target: Params, key: Array, rows: Row) -> Row:
     # For a learned model, XLA shares this pass of h with the one in `build`.
     root = model.root(target, model.position(*_merge((rows.observation, rows.state))))
     root, legal = jax.tree.map(lambda x: x[: count * length], (root, _merge(rows.legal)))
-    fresh = plan(model, model.config.search, target, key, root, legal, explore=True)
+    fresh, _ = plan(model, model.config.search, target, key, root, legal, explore=True)
     return rows._replace(
         policy=rows.policy.at[:count].set(fresh.policy.reshape(count, length, -1)),
         value=rows.value.at[:count].set(fresh.value.reshape(count, length)),

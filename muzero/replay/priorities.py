@@ -59,9 +59,9 @@ def draw(priorities: Priorities, key: Array, count: int) -> Array:
 
 
 def importance_weights(priorities: Priorities, positions: Array, exponent: float) -> Array:
-    """(1 / chance of the draw) to the power β, scaled to a mean of 1."""
-    weights = jnp.maximum(priorities.of(positions), LEAST_ERROR**2) ** -exponent
-    return weights / weights.mean()
+    """(1 / chance of the draw) to the power β."""
+    chances = jnp.maximum(priorities.of(positions), LEAST_ERROR**2) / priorities.levels[-1].sum()
+    return jnp.maximum(chances, LEAST_ERROR**4) ** -exponent
 
 
 def regroup(priorities: Priorities, shape: tuple[int, int], before: int, after: int) -> Priorities:

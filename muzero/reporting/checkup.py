@@ -1,7 +1,6 @@
 """Is the model any good? Its predictions against what really followed, and what search adds."""
 
 import itertools
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +8,9 @@ import numpy as np
 
 from muzero.agent import Agent
 from muzero.envs.compiled import CompiledEnv
-from muzero.evaluation.episodes import Scores, evaluate
-from muzero.evaluation.matches import contest
-from muzero.evaluation.players import player_for
+from muzero.evaluation.episodes import evaluate
+from muzero.evaluation.matches import against_bare_policy
+from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import Table
 from muzero.showing.recording import record, stage_for
 
@@ -28,11 +27,8 @@ class Checkup(NamedTuple):
 
 def check_up(agent: Agent, episodes: int, max_steps: int) -> Checkup:
     budgets = SIMULATIONS[:1] if agent.config.is_dyna else SIMULATIONS
-    with ThreadPoolExecutor() as pool:  # Most of this is compiling, which threads share out.
-        scores = pool.map(lambda budget: _score(agent, budget, episodes, max_steps), budgets)
-        return Checkup(
-            *_predictions(agent, episodes, max_steps), dict(zip(budgets, scores, strict=True))
-        )
+    scores = {budget: _score(agent, budget, episodes, max_steps) for budget in budgets}
+    return Checkup(*_predictions(agent, episodes, max_steps), scores)
 
 
 def _score(agent: Agent, simulations: int, episodes: int, max_steps: int) -> Scores:
@@ -40,9 +36,7 @@ def _score(agent: Agent, simulations: int, episodes: int, max_steps: int) -> Sco
         return evaluate(agent, episodes=episodes, simulations=simulations, max_steps=max_steps)
     game = stage_for(agent, None)
     assert isinstance(game, CompiledEnv)
-    players = (player_for(agent, simulations), player_for(agent, 0))
-    games = contest(Table(game, max_steps), players, episodes, (0,))
-    return Scores(games.returns, games.capped)
+    return against_bare_policy(Table(game, max_steps), agent, simulations, episodes, (0,)).scores
 
 
 def _predictions(

@@ -3,6 +3,7 @@
 import json
 import statistics
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,17 +57,14 @@ def report(
         check("evaluation.max_steps", max_steps, "max_steps"),
     )
     require_writable(out, ".html", ".htm")
-    groups = read_groups([runs] if isinstance(runs, str | Path) else runs)
+    with closing(Display(quiet)) as display:
+        groups = read_groups([runs] if isinstance(runs, str | Path) else runs, display.say)
+        checkups = [_checked(group, episodes, max_steps, display) for group in groups[:checks]]
     names = dict.fromkeys(
         name for g in groups for run in g.runs for row in run.rows for name in row
     )
     learning = [(x, y) for y in LEARNING if y in names for x in ("step", "seconds")]
     others = [("step", name) for name in names if name.endswith(OTHERS)]
-    display = Display(quiet)
-    try:
-        checkups = [_checked(group, episodes, max_steps, display) for group in groups[:checks]]
-    finally:
-        display.close()
     parts = [
         HEAD,
         _summary(groups),
@@ -110,7 +108,7 @@ def _summary(groups: list[Group]) -> str:
         score += f" ({len(scores)} of the seeds)" * (0 < len(scores) < len(group.runs))
         seeds = [run.settings["seed"] for run in group.runs]
         reached = (f"{min((row[x] for row in ends), default=0):,.0f}" for x in ("step", "seconds"))
-        figures = (group.runs[0].settings["env"].rpartition("/")[2], cell(seeds), *reached, score)
+        figures = (group.runs[0].settings["env"], cell(seeds), *reached, score)
         rows.append([_label(number, group), *map(escape, figures)])
     return _table(["Run", "Environment", "Seeds", "Frames", "Seconds", "Final score"], rows)
 

@@ -1,6 +1,7 @@
 """Reads runs, groups those that differ only in their seeds, and averages their curves."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from muzero.metrics import Metrics, read_metrics
 from muzero.sweep import interval
 
 MOST_RUNS = 1000
-MOST_LINES = 20_000  # Of a longer log, about so many are read.
+MOST_LINES, LEAST_LINES = 50_000, 1000  # Longer logs are thinned: in all, and for one run.
 POINTS = 100
 
 
@@ -56,35 +57,52 @@ class Group(NamedTuple):
         )
 
 
-def read_groups(paths: Sequence[str | Path]) -> list[Group]:
+def read_groups(paths: Sequence[str | Path], say: Callable[[str], None] = print) -> list[Group]:
     """A folder that is no run stands for all the runs below it."""
-    folders: dict[Path, RunFolder] = {}
+    folders: dict[Path, None] = {}
     for path in paths:
-        if not (found := list(_runs_in(RunFolder(path)))):
+        if not (found := _runs_in(RunFolder(path))):
             raise UsageError(f"{path} is not a run folder, and has none below it.")
-        folders |= {folder.path.resolve(): folder for folder in found}
+        folders |= dict.fromkeys(found)
     if len(folders) > MOST_RUNS:
         raise UsageError(f"These are {len(folders):,} runs, and a report takes {MOST_RUNS:,}.")
-    alike: dict[str, list[Run]] = {}
-    for folder in folders.values():
-        settings = configs.flatten(asdict(folder.read_config()))
-        run = Run(folder, settings, read_metrics(folder.metrics, MOST_LINES))
-        alike.setdefault(repr(settings | {"seed": 0}), []).append(run)
+    alike: dict[tuple[str, int], list[Run]] = {}
+    copies, unread = Counter[str](), []
+    for path in folders:
+        folder = RunFolder(path)
+        try:
+            settings = _shareable(configs.flatten(asdict(folder.read_config())))
+        except UsageError as error:
+            unread.append(error)
+            continue
+        rows = read_metrics(folder.metrics, max(MOST_LINES // len(folders), LEAST_LINES))
+        # Runs with the same seed too differ in what Python gave them, or are repeats.
+        copies[repr(settings)] += 1
+        kind = (repr(settings | {"seed": 0}), copies[repr(settings)])
+        alike.setdefault(kind, []).append(Run(folder, settings, rows))
+    if not alike:
+        raise unread[0]
+    for fault in unread:
+        say(f"A run is left out: {fault}")
     return list(map(Group, _names(list(alike.values())), alike.values()))
 
 
-def _runs_in(folder: RunFolder) -> Iterator[RunFolder]:
-    if folder.config.is_file():
-        yield folder
-    else:
-        for metrics in sorted(folder.path.rglob(folder.metrics.name)):
-            if (below := RunFolder(metrics.parent)).config.is_file():
-                yield below
+def _runs_in(folder: RunFolder) -> list[Path]:
+    """One that has not begun has no metrics, but neither has a project with its own config."""
+    logs = [folder.metrics] if folder.metrics.is_file() else folder.path.rglob(folder.metrics.name)
+    paths = sorted(log.parent for log in logs) or [folder.path]
+    return [path.resolve() for path in paths if RunFolder(path).config.is_file()]
+
+
+def _shareable(settings: dict[str, Any]) -> dict[str, Any]:
+    """Paths keep only their last two parts."""
+    paths = {key: Path(settings[key]) for key in ("env", *configs.PATHS)}
+    return settings | {key: "/".join(x.parts[-2:]) for key, x in paths.items() if x.is_absolute()}
 
 
 def _names(groups: list[list[Run]]) -> list[str]:
     """The shortest endings of their paths that tell them apart, as a page may be shared."""
-    paths = [runs[0].folder.path.resolve() for runs in groups]
+    paths = [runs[0].folder.path for runs in groups]
     parts = [(path.parent if path.name.startswith("seed-") else path).parts for path in paths]
     if len(set(parts)) < len(parts):
         parts = [path.parts for path in paths]

@@ -8,7 +8,7 @@ from rich.console import Console
 from muzero.config import check
 from muzero.envs import registry
 from muzero.evaluation.players import Entrant, seat
-from muzero.evaluation.table import Boards, Player, Table
+from muzero.evaluation.table import ENDINGS, Boards, Player, Table
 from muzero.settings import MAX_STEPS
 from muzero.showing.pictures import Narrator, first
 from muzero.showing.screen import as_text
@@ -54,6 +54,9 @@ class _Aloud(Player):
             self._player.move(key, boards, turn),
             self._narrator.names(boards.timestep, boards.episodes.state),
         )
+        if ending := ENDINGS.get(int(action[0])):
+            print(f"The agent has {ending}.")
+            return action
         line = f"The agent plays {names[int(action[0])]}."
         if self._player.decision:
             _, policy, value = first(self._player.decision)

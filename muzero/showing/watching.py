@@ -22,7 +22,7 @@ from muzero.showing.recording import Moment, record, stage_for
 from muzero.showing.scenes import scenes
 
 SECONDS_PER_MOVE = {1: 0.07, 2: 0.6}  # By the number of players.
-GIF_MOVES, MOST_GIF_MOVES = 300, 10_000
+GIF_MOVES, MOST_GIF_MOVES = 300, 2000
 
 
 def play(
@@ -44,10 +44,14 @@ def play(
         raise UsageError(f"A GIF holds at most {MOST_GIF_MOVES:,} moves. Lower --moves.")
     agent = as_agent(player, env) if names_an_agent(player) else None
     if not (gif or tree) and (not agent or agent.model.spec.players == 2):
+        if moves is not None:
+            raise UsageError("--moves is for watching: in a game for two, add --gif or --tree.")
         terminal.play(agent or player, env, simulations=simulations, second=second, seed=seed)
         return
     if not agent:
         raise UsageError(f"--gif and --tree show an agent's policy, and {player} has none.")
+    if second:
+        raise UsageError("--second is for playing a game for two yourself.")
     if tree and not agent.budget(simulations):
         raise UsageError("Without simulations there is no tree to draw.")
     if moves is None:

@@ -12,6 +12,7 @@ from muzero.models.dyna.model import DynaModel
 from muzero.networks.modules import Networks
 from muzero.objectives.symmetries import Symmetries
 from muzero.settings import Config
+from muzero.training import cluster
 from muzero.training.drivers import CompiledDriver, Driver
 from muzero.training.dyna import DynaTrainer
 from muzero.training.layout import Layout
@@ -32,7 +33,7 @@ def prepare(
     )
     place, needed = config.replay.place, bytes_per_device(driver.abstract_state, driver.shardings)
     is_too_big = place == "auto" and needed > STATE_SHARE * (device_bytes(layout) or math.inf)
-    if isinstance(trainer, Trainer) and (place == "host" or is_too_big):
+    if isinstance(trainer, Trainer) and (place == "host" or cluster.from_each(is_too_big).any()):
         driver = (
             driver if isinstance(driver, SteppedDriver) else SteppedDriver(trainer, made, layout)
         )

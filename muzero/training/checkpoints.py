@@ -14,11 +14,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from muzero.errors import UsageError
+from muzero.errors import RunError, UsageError, describe
 from muzero.training import cluster
 from muzero.trees import first_misfit, named_leaves, rebuild
 
 FORMAT = 1
+LARGE = 2**20  # Entries.
 HEADER = ("format", "seconds")
 
 
@@ -31,6 +32,11 @@ def checkpointer() -> Any:
 def latest(folder: Path) -> Path | None:
     complete = [path for path in folder.glob("*") if path.name.isdecimal()]
     return max(complete, key=lambda path: int(path.name), default=None)
+
+
+def agreed_latest(folder: Path) -> str | None:
+    """Its name, as the first process sees the folder."""
+    return cluster.from_first(lambda: getattr(latest(folder), "name", None))
 
 
 def save(folder: Path, state: Any, seconds: float) -> None:
@@ -63,9 +69,10 @@ def restore(path: Path, like: Any, shardings: Any = None) -> tuple[Any, float]:
     wanted, places = named_leaves(shapes), named_leaves(shardings)
     empty = {name: np.empty(x.shape, x.dtype) for name, x in wanted.items() if not x.size}
     misfit = first_misfit(shapes, {n: x for n, x in found.items() if n not in HEADER} | empty)
-    # Several processes each read their own parts. One reads all, which is quicker.
-    if jax.process_count() == 1 or misfit:
-        places = {}
+    # Devices read their own parts of large arrays. Small ones are quicker through NumPy.
+    places = (
+        {} if misfit else {n: each for n, each in places.items() if _is_direct(wanted[n], each)}
+    )
     targets = {
         name: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=places[name])
         if name in places
@@ -91,15 +98,20 @@ def restore(path: Path, like: Any, shardings: Any = None) -> tuple[Any, float]:
 def _blaming(path: Path) -> Iterator[None]:
     try:
         yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        raise RunError(f"Cannot load {path}, which is left as it was: {describe(error)}") from error
     except Exception as error:  # Orbax has no one type for this.
         raise UsageError(f"The checkpoint {path} is damaged: {error}") from error
 
 
 def _storable(leaf: Any) -> Any:
-    """Orbax writes an array that is split over devices shard by shard."""
-    return (
-        leaf if isinstance(leaf, jax.Array) and not leaf.is_fully_replicated else np.asarray(leaf)
-    )
+    is_direct = isinstance(leaf, jax.Array) and _is_direct(leaf, leaf.sharding)
+    return leaf if is_direct else np.asarray(leaf)
+
+
+def _is_direct(array: Any, sharding: Any) -> bool:
+    """Whether it passes between the devices and the disk shard by shard."""
+    return array.size > LARGE or not sharding.is_fully_replicated
 
 
 def _is_key(array: Any) -> bool:

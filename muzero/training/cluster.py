@@ -16,6 +16,7 @@ from muzero.errors import UsageError
 SECONDS_OF_SILENCE = 30  # After which a process counts as dead, and the others end.
 LOOPBACK = ("localhost:", "127.", "[::1]:")
 LONGEST_MESSAGE = 2**14
+FAILURES = (UsageError, OSError)
 
 
 def join(coordinator: str | None, processes: int | None, process: int | None) -> None:
@@ -53,15 +54,15 @@ def from_each(*numbers: float) -> np.ndarray:
 
 
 def from_first(work: Callable[[], Any]) -> Any:
-    """Only the first process does the work. All get its result, as JSON, or its `UsageError`."""
+    """Only the first process does the work. All get its result, as JSON, or its failure."""
     if jax.process_count() == 1:
         return work()
     try:
         outcome = {"result": work() if is_first() else None}
-    except UsageError as error:
-        outcome = {"error": str(error)}
+    except FAILURES as error:
+        outcome = {"error": str(error), "kind": isinstance(error, OSError)}
     message = np.frombuffer(json.dumps(outcome).encode().ljust(LONGEST_MESSAGE), np.uint8)
     outcome = json.loads(multihost_utils.broadcast_one_to_all(message).astype(np.uint8).tobytes())
     if "error" in outcome:
-        raise UsageError(outcome["error"])
+        raise FAILURES[outcome["kind"]](outcome["error"])
     return outcome["result"]

@@ -9,7 +9,7 @@ from jax import Array
 
 from muzero.models.dyna.model import DynaModel
 from muzero.models.dyna.outcomes import Outcome, or_untried
-from muzero.training import tally
+from muzero.training import optimizers, tally
 from muzero.training.state import Learner, Schedule, State
 from muzero.types import Decision, Params, Timestep
 
@@ -178,8 +178,8 @@ class DynaTrainer:
         states, actions = jnp.divmod(pairs, self._actions)
         outcomes = self.model.table.draw(params["table"], outcome_key, states, actions)
         gradients = jax.grad(self.model.network.loss)(params["network"], states, actions, outcomes)
-        direction, optimizer = self._optimizer.update(gradients, optimizer)
         rate = decay * self._settings.learning_rate
-        return params | {
-            "network": optax.tree.add_scale(params["network"], -rate, direction)
-        }, optimizer
+        network, optimizer = optimizers.step(
+            self._optimizer, optimizer, params["network"], gradients, rate
+        )
+        return params | {"network": network}, optimizer

@@ -18,11 +18,9 @@ from muzero.training.trainer import Trainer
 from muzero.types import Row
 
 
-def without_replay(state: State, written: Any = None) -> State:
+def without_replay(state: State) -> State:
     """Its ring has no rows, and only counts."""
-    return state.with_memory(
-        Memory(Ring(None, state.replay.written if written is None else written), None)
-    )
+    return state.with_rows(None).with_priorities(None)
 
 
 class HostReplay:
@@ -48,7 +46,7 @@ class HostReplay:
 
     def take(self, state: State) -> State:
         self._memory, self._key = state.memory, np.array(state.key)
-        return without_replay(state, np.array(state.replay.written))
+        return without_replay(state._replace(replay=Ring(None, np.array(state.replay.written))))
 
     def give_back(self, state: State) -> State:
         return state.with_memory(self._memory)

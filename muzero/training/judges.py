@@ -4,20 +4,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from muzero.agent import Agent
 from muzero.display import Display
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
-from muzero.evaluation.episodes import Evaluator, Scores
+from muzero.evaluation.episodes import Evaluator
 from muzero.evaluation.matches import Match, contest
 from muzero.evaluation.players import AgentPlayer
+from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import Player, RandomPlayer, Table
 from muzero.metrics import Metrics
 from muzero.training import cluster
-from muzero.training.state import Rivals, State, copied
+from muzero.training.state import Rivals, State, copied, on_own_device
 from muzero.types import Params
 
 
@@ -53,7 +53,7 @@ class EpisodeJudge(Judge):
         self, state: State, display: Display, should_stop: Callable[[], bool]
     ) -> Verdict | None:
         seed = (self._config.seed, int(state.steps))
-        scores = self._evaluator.play(_local(state.agent), seed, display, should_stop)
+        scores = self._evaluator.play(on_own_device(state.agent), seed, display, should_stop)
         return Verdict(state, figures_of(scores), str(scores)) if scores else None
 
 
@@ -95,7 +95,7 @@ class GameJudge(Judge):
         except Stopped:
             return None
         figures, summary = (
-            figures_of(Scores(first.returns, first.capped)),
+            figures_of(first.scores),
             f"against random, {first}",
         )
         if not state.rivals:
@@ -128,7 +128,7 @@ class GameJudge(Judge):
         )
 
     def _player(self, params: Params) -> Player:
-        return AgentPlayer(self._agent, params=_local(params))
+        return AgentPlayer(self._agent, params=on_own_device(params))
 
     def _match(
         self,
@@ -157,8 +157,3 @@ def figures_of(scores: Scores) -> Metrics:
         "eval_human_normalised": scores.human_normalised,
     }
     return {name: value for name, value in figures.items() if value is not None}
-
-
-def _local(params: Params) -> Params:
-    """Each process evaluates on its first device."""
-    return jax.device_put(copied(params))

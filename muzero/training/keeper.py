@@ -1,5 +1,6 @@
 """What every kind of run does around its work: resume, log, save, and stop cleanly."""
 
+import math
 import shlex
 import time
 from contextlib import ExitStack, closing
@@ -16,6 +17,7 @@ from muzero.errors import Interrupted, RunError, describe
 from muzero.folder import RunFolder
 from muzero.metrics import Metrics, MetricsLog, final_score, read_metrics
 from muzero.models.base import Model
+from muzero.settings import MAX_STEPS
 from muzero.signals import deferred_signals
 from muzero.training import checkpoints, cluster, tally
 from muzero.training.layout import Layout, idle_hardware
@@ -32,6 +34,8 @@ class Keeper:
     ) -> None:
         self.model, self.config, self.folder, self.display = model, model.config, folder, display
         self._layout, self._began = layout, began
+        self._last_step = self.config.steps or MAX_STEPS
+        self._last_second = self.config.minutes * 60 or math.inf
 
     @property
     def seconds(self) -> float:
@@ -43,8 +47,8 @@ class Keeper:
         Outside the main thread it hears of signals through the list that `deferred_signals` gave.
         """
         restored = None
-        if checkpoint := checkpoints.latest(self.folder.checkpoints):
-            restored, seconds = self._restore(checkpoint)
+        if name := checkpoints.agreed_latest(self.folder.checkpoints):
+            restored, seconds = self._restore(self.folder.checkpoints / name)
             if self._is_spent(restored, seconds) and cluster.from_first(self._is_wrapped_up):
                 self.display.say(
                     f"{self.folder.path} is finished, at step {int(restored.steps):,}. "
@@ -105,6 +109,11 @@ class Keeper:
         if cluster.is_first():
             self._log.write({"step": step, "seconds": round(self.seconds, 3), **figures})
 
+    def _show(self, step: int, figures: dict[str, float], speed: float) -> None:
+        done = max(step / self._last_step, self.seconds / self._last_second)
+        left = min((self._last_step - step) / speed, self._last_second - self.seconds)
+        self.display.training(done, step, figures, speed, max(left, 0))
+
     @property
     def _is_time_to_save(self) -> bool:
         return self.seconds - self._saved_at >= self.config.output.checkpoint_seconds
@@ -114,7 +123,7 @@ class Keeper:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trained)):
             raise RunError(tally.FAULTS["search"])
         # At any moment weights have a checkpoint beside them, and are no older than it.
-        if cluster.from_first(lambda: not checkpoints.latest(self.folder.checkpoints)):
+        if not checkpoints.agreed_latest(self.folder.checkpoints):
             checkpoints.save(self.folder.checkpoints, state, self.seconds)
         cluster.from_first(lambda: weights.save(self.folder.weights, self.model, state.agent))
         checkpoints.save(self.folder.checkpoints, state, self.seconds)

@@ -1,6 +1,5 @@
 """The host's side of a run: it advances the driver, and logs, evaluates and saves in between."""
 
-import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -37,8 +36,6 @@ class Loop(Keeper):
     ) -> None:
         super().__init__(driver.trainer.model, driver.layout, folder, display, began)
         self.driver, self.judge = driver, judge
-        self._last_step = self.config.steps or MAX_STEPS
-        self._last_second = self.config.minutes * 60 or math.inf
         self._shown: dict[str, float] = {}
         self._warned_of_clipping = False
 
@@ -52,6 +49,7 @@ class Loop(Keeper):
         state = self._train(self._start(restored, stack))
         self._save(self.driver.to_store(state), state.learner.params)
         self._evaluate(state)
+        self._agree()  # A process that left early would take the others down.
         self._warn_if_untrained(state)
         return state
 
@@ -99,7 +97,7 @@ class Loop(Keeper):
             if is_time_to_save:
                 self._save(self.driver.to_store(state), state.learner.params)
             if step > first[0]:
-                self._show(step, (step - first[0]) / (self.seconds - first[1]))
+                self._show(step, self._shown, (step - first[0]) / (self.seconds - first[1]))
         return state
 
     def _agree(self, *readings: float) -> list[float]:
@@ -124,11 +122,6 @@ class Loop(Keeper):
         if self.config.steps:
             return Schedule(np.float32(1 / self.config.steps), np.float32(0))
         return Schedule(np.float32(0), np.float32(now / self._last_second))
-
-    def _show(self, step: int, speed: float) -> None:
-        done = max(step / self._last_step, self.seconds / self._last_second)
-        left = min((self._last_step - step) / speed, self._last_second - self.seconds)
-        self.display.training(done, step, self._shown, speed, max(left, 0))
 
     def _write_metrics(self, state: State) -> State:
         """Logs the tally, and returns the state with it emptied."""

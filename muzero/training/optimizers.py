@@ -28,6 +28,14 @@ def direction(settings: Optimizer) -> optax.GradientTransformation:
     return optax.flatten(optax.chain(clip, *rules[settings.kind]))
 
 
+def step(
+    optimizer: optax.GradientTransformation, state: Any, params: Any, gradients: Any, rate: Any
+) -> tuple[Any, Any]:
+    """The new parameters, and the optimiser's new state."""
+    direction, state = optimizer.update(gradients, state, params)
+    return optax.tree.add_scale(params, -rate, direction), state
+
+
 def rate(settings: Optimizer, progress: Any) -> Any:
     return settings.learning_rate * (1 - (1 - settings.final_rate) * progress)
 

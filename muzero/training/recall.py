@@ -20,7 +20,7 @@ class Memory(NamedTuple):
 
 class Draw(NamedTuple):
     rows: Row  # [windows, time, ...]
-    weights: Array  # [windows]: importance weights.
+    weights: Array  # [windows]: importance weights, on any scale.
     age: Array  # [windows], in steps of the whole run.
 
 

@@ -89,6 +89,9 @@ class State(NamedTuple):
     def with_memory(self, memory: Memory) -> "State":
         return self.with_priorities(memory.priorities)._replace(replay=memory.ring)
 
+    def with_rows(self, rows: Any) -> "State":
+        return self._replace(replay=self.replay._replace(rows=rows))
+
     def with_priorities(self, ranks: Any) -> "State":
         return self._replace(learner=self.learner._replace(priorities=ranks))
 
@@ -108,6 +111,11 @@ class State(NamedTuple):
 def copied(params: Params) -> Params:
     """The training step overwrites its arrays in place, so no two parts may share one."""
     return jax.tree.map(np.array, params)
+
+
+def on_own_device(params: Params) -> Params:
+    """Each process evaluates on its first."""
+    return jax.device_put(copied(params))
 
 
 def learning_keys(key: Array, update: Array) -> Array:

@@ -30,7 +30,7 @@ class SteppedDriver(Driver):
     def keep_replay_on_host(self) -> None:
         assert isinstance(self.trainer, Trainer)
         self._host = host = HostReplay(self.trainer, self.layout, self.first_state)
-        self.replay_layout, self.specs = host.layout, without_replay(self.specs, WHOLE)
+        self.replay_layout, self.specs = host.layout, without_replay(self.specs)
         self.abstract_state = self.abstract_state.with_memory(host.abstract)
         self.shardings = self.shardings.with_memory(host.shardings)
         self._init = self.layout.jit(

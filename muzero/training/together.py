@@ -32,7 +32,7 @@ class Member(CompiledDriver):
         return self.group.advance(self, (state, schedule, ticks, until))
 
     def to_store(self, state: State) -> State:
-        return state if state.replay.rows else _with_rows(state, self.group.rows_of(self))
+        return state if state.replay.rows else state.with_rows(self.group.rows_of(self))
 
 
 class Group:
@@ -85,14 +85,16 @@ class Group:
     def _advance_all(self) -> None:
         if self._rows is None:
             self._latest = {member: request[0] for member, request in self._requests.items()}
-            self._rows = _stacked([state.replay.rows for state in self._latest.values()])
+            each = [state.replay.rows for state in self._latest.values()]
+            self._rows = _stacked(each)
+            jax.tree.map(lambda x: x.delete(), each)
         # A seed that has ended plays on unheard, as a smaller batch would compile again.
         some = next(iter(self._requests.values()))
         states, schedules, ticks, untils = zip(
             *(self._requests.get(m, (s, *some[1:3], MAX_STEPS)) for m, s in self._latest.items()),
             strict=True,
         )
-        light = [_with_rows(state, None) for state in states]
+        light = [state.with_rows(None) for state in states]
         self._rows, after = self._call(
             self._rows, light, schedules, min(ticks), np.array(untils, np.int32)
         )
@@ -103,9 +105,9 @@ class Group:
         _, state = jax.lax.while_loop(
             lambda carry: (carry[0] < ticks) & jnp.all(carry[1].steps < untils),
             lambda carry: (carry[0] + 1, jax.vmap(self._tick)(carry[1], _stacked(schedules))),
-            (0, _with_rows(_stacked(states), rows)),
+            (0, _stacked(states).with_rows(rows)),
         )
-        light = _with_rows(state, None)
+        light = state.with_rows(None)
         return state.replay.rows, [
             jax.tree.map(lambda x, n=n: x[n], light) for n in range(len(states))
         ]
@@ -113,7 +115,3 @@ class Group:
 
 def _stacked(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *each: jnp.stack(each), *trees)
-
-
-def _with_rows(state: State, rows: Any) -> State:
-    return state._replace(replay=state.replay._replace(rows=rows))

@@ -63,7 +63,7 @@ class Trainer:
         position = self.model.position(state.timestep.observation, _states(state.episodes))
         root = self.model.root(params, position)
         progress = schedule.progress(state)
-        decision = plan(
+        decision, _ = plan(
             self.model, settings, params, search_key, root, legal, explore=True, progress=progress
         )
         count, actions = decision.policy.shape
@@ -121,7 +121,9 @@ class Trainer:
             learning_keys(state.key, learner.updates)[1],
         )
         batch = targets.build(self.model, target, key, draw.rows, draw.age, self._symmetries)
-        weights = jnp.repeat(draw.weights, self.config.loss.starts)
+        weights = jnp.repeat(
+            draw.weights / across.mean(draw.weights.mean()), self.config.loss.starts
+        )
         rate = optimizers.rate(self.config.optimizer, schedule.progress(state))
         return self.descend(learner, target, batch, weights, rate)
 
@@ -138,10 +140,9 @@ class Trainer:
 
         gradients, report = jax.grad(loss, has_aux=True)(params["networks"])
         gradients = across.mean(gradients)
-        direction, optimizer = self._optimizer.update(
-            gradients, learner.optimizer, params["networks"]
+        networks, optimizer = optimizers.step(
+            self._optimizer, learner.optimizer, params["networks"], gradients, rate
         )
-        networks = optax.tree.add_scale(params["networks"], -rate, direction)
 
         errors, limit = report.value_error[0], self.model.value_head.limit
         summed, counted = across.total((errors.sum(), batch.playing[0].sum()))

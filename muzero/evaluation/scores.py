@@ -1,0 +1,36 @@
+"""The returns of whole episodes, summed up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from muzero.envs.atari_scores import human_normalised
+
+
+@dataclass(frozen=True)
+class Scores:
+    returns: list[float]
+    capped: int  # Episodes cut off by the step cap. Their returns so far are counted.
+    env: str = ""
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def stderr(self) -> float:
+        count = len(self.returns)
+        return float(np.std(self.returns, ddof=1) / np.sqrt(count)) if count > 1 else 0.0
+
+    @property
+    def human_normalised(self) -> float | None:
+        """Atari: 0 for random play and 1 for a human's."""
+        return human_normalised(self.env, self.mean)
+
+    def __str__(self) -> str:
+        human = self.human_normalised
+        return (
+            f"return {self.mean:.4g} ± {self.stderr:.2g} over {len(self.returns)} episodes"
+            + (f", {self.capped} of them cut off by the step cap" if self.capped else "")
+            + ("" if human is None else f"; human-normalised {human:.2f}")
+        )
