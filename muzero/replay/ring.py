@@ -9,7 +9,7 @@ from jax import Array
 
 class Ring(NamedTuple):
     rows: Any  # A pytree of [length, environments, ...].
-    written: Array  # Rows ever added. Row t lives at t % length.
+    written: Any  # Rows ever added. Row t lives at t % length.
 
     @property
     def shape(self) -> tuple[int, int]:
