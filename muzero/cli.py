@@ -20,13 +20,18 @@ PLAYERS = "a run, a weights file, pretrained:NAME, random, rollout:N, uct:N or g
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse(arguments)
+    return exit_status(lambda: options.command(options))
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     # argparse leaves over the settings that follow an option.
     options, rest = parser.parse_known_args(arguments)
     if any(not hasattr(options, "settings") or word.startswith("-") for word in rest):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     options.settings = [*getattr(options, "settings", ()), *rest]
-    return exit_status(lambda: options.command(options))
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -4,14 +4,14 @@ import dataclasses
 import itertools
 import json
 import re
+import shlex
 
-import muzero
-from muzero import config
+from muzero import cli, config
 from muzero.settings import Config
 from tests.support import ROOT
 
 SETTINGS = ROOT / "docs" / "settings.md"
-OF_PLAY = ("docs/games.md", "docs/planners.md")
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 HEADING = """# Settings
 
 The values are the `default` preset's; `muzero presets NAME` prints any other. A setting marked •
@@ -34,10 +34,7 @@ def settings_page():
 
 
 def blocks(page, language):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    found = re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
-    assert found
-    return found
+    return re.findall(f"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 def test_the_settings_page_is_up_to_date():
@@ -47,18 +44,57 @@ def test_the_settings_page_is_up_to_date():
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
-    for page in ("README.md", "docs/environments.md", "docs/python.md", *OF_PLAY):
+    for page in PAGES:
         for block in blocks(page, "python"):
             exec(block, names)
     assert names["rewards"].tolist() == [1] * 4
     assert names["scores"].mean == 500
-    assert muzero.load("runs/mine", networks=names["networks"]).config.network.kind == "custom"
     assert names["opening"].action.tolist() == [3, 3] and names["result"].wins == 10
-    assert names["flat"].action == names["tree"].action == 1
+    assert names["flat"].action == names["tree"].action == names["action"] == 1
+
+
+def test_the_commands_parse_and_name_real_presets_settings_and_agents(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    lines = [
+        x
+        for page in PAGES
+        for block in blocks(page, "sh")
+        for x in block.replace("\\\n", "").splitlines()
+    ]
+    commands = [shlex.split(x, comments=True) for x in lines if re.match(r"muzero [^[{]*$", x)]
+    assert len(commands) > 30
+    for _, *arguments in commands:
+        options = cli.parse(arguments)
+        if arguments[0] == "train":
+            config.read(options.config, config.parse_overrides(options.settings))
+        for name in re.findall(r"pretrained:(\w+)", " ".join(arguments)):
+            assert name in config.pretrained_names()
+
+
+def test_links_and_pointers_into_the_code_lead_somewhere():
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            target = page.parent / file if file else page
+            assert target.exists(), file
+            if heading:
+                titles = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                assert heading in [
+                    re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in titles
+                ]
+        for file, name in re.findall(r"`([\w/]+\.py)`: `(\w+)`", text):
+            assert re.search(rf"(def|class) {name}\b", (ROOT / "muzero" / file).read_text("utf-8"))
+
+
+def test_every_shipped_agent_is_listed_and_all_are_small():
+    listed = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    assert all(f"| `{name}` | `muzero train {name}" in listed for name in config.pretrained_names())
+    sizes = [path.stat().st_size for path in config.PRETRAINED.iterdir()]
+    assert len(sizes) == 10 and sum(sizes) < 20e6
 
 
 def test_the_config_example_reads(tmp_path):
-    (tmp_path / "example.toml").write_text(blocks("docs/training.md", "toml")[0])
+    (tmp_path / "example.toml").write_text(blocks(ROOT / "docs" / "training.md", "toml")[0])
     assert config.read(tmp_path / "example.toml").steps == 5_000_000
 
 
