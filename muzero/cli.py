@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import json
+import os
 import platform
 import sys
 from collections.abc import Sequence
@@ -189,6 +190,7 @@ def _play(options: argparse.Namespace) -> None:
     from muzero.showing.watching import play
 
     _cache_compilations()
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Gymnasium draws off screen, with pygame.
     names = ("simulations", "seed", "second", "gif", "tree", "moves")
     play(options.player, options.env, **{name: getattr(options, name) for name in names})
 

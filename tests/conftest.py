@@ -4,10 +4,6 @@ import jax
 import pytest
 from hypothesis import settings
 
-# The older code generator, in the versions that have it, compiles in half the time.
-if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-
 settings.register_profile("quick", max_examples=50, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

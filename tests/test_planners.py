@@ -110,15 +110,15 @@ def test_uct_plays_tic_tac_toe_almost_perfectly():
 def test_the_subtree_is_kept_through_both_players_moves():
     game, (player,) = seat(["uct:200"], "pgx:tic_tac_toe", None, for_two=True)
     player.move(KEY, set_up(game, np.array([[-1]])), np.array([True]))
-    first = jax.device_get(player._searched[0])
+    first = jax.device_get(player._kept._searched[0])
     node = first.children_index[0, first.children_index[0, 0, 4], 0]
     for move in (4, 0):
         player.observe(np.int32([move]))
     player.move(KEY, set_up(game, np.array([[4, 0]])), np.array([False]))
     assert first.node_visits[0, node] > 1
-    assert player._searched[0].node_visits[0, 0] == first.node_visits[0, node] + 200
+    assert player._kept._searched[0].node_visits[0, 0] == first.node_visits[0, node] + 200
     player.observe(np.int32([1]))  # That search was out of turn, so it is not kept.
-    assert player._subtree.node_visits[0, 0] == first.children_visits[0, node, 1]
+    assert player._kept.trees.node_visits[0, 0] == first.children_visits[0, node, 1]
 
 
 def test_planners_play_alone_too():

@@ -92,7 +92,7 @@ def test_a_challenger_needs_55_per_cent_with_draws_as_halves(run, wins, draws, p
     judge = GameJudge(agent, driver.env)
 
     def match(state, params, opponent, *_):
-        assert params is state.learner.params and opponent._params is state.champion
+        assert params is state.learner.params and same(opponent._params, state.champion)
         return Match([1] * wins + [0] * draws + [-1] * (100 - wins - draws), [])
 
     judge._match = match
