@@ -72,7 +72,7 @@ def report(
         "Student's 95% interval, as far as all of them have come.</p>",
         *_curves(groups, learning),
         "<h2>Losses</h2>",
-        *_curves(groups, others),
+        *_curves(groups, others, fewest=2),
         "<h2>Throughput</h2>",
         *_curves(groups, [("step", "frames_per_second")]),
         "<h2>Is the model any good?</h2>",
@@ -113,9 +113,10 @@ def _summary(groups: list[Group]) -> str:
     return _table(["Run", "Environment", "Seeds", "Frames", "Seconds", "Final score"], rows)
 
 
-def _curves(groups: list[Group], axes: list[tuple[str, str]]) -> Iterable[str]:
+def _curves(groups: list[Group], axes: list[tuple[str, str]], fewest: int = 1) -> Iterable[str]:
     for x, y in axes:
-        if any(curves := [group.curve(x, y) for group in groups]):
+        curves = [group.curve(x, y) for group in groups]
+        if any(curve and len(curve.x) >= fewest for curve in curves):
             yield _figure(f"{y} by {x.replace('step', 'frames')}", charts.lines(curves))
 
 
