@@ -16,7 +16,7 @@ from muzero.objectives.returns import lambda_returns
 from muzero.settings import Environment
 from muzero.training import tally
 from tests.probes import Counter, fixed_lengths
-from tests.support import CATCH, KEY, advanced, random_model
+from tests.support import CATCH, KEY, TINY, advanced, random_model
 
 
 def untrained(env, settings=None):
@@ -242,3 +242,25 @@ def test_evaluation_names_what_the_environment_got_wrong(third_step, message):
 
     with pytest.raises(muzero.RunError, match=message):
         muzero.evaluate(untrained(Breaks), Breaks, episodes=1, simulations=0, max_steps=9)
+
+
+class Coin:
+    """An episode pays 1 a step, and lasts 1 step or 200, as a coin decides."""
+
+    num_actions = 2
+
+    def reset(self, key):
+        return 1 + 199 * jax.random.bernoulli(key)
+
+    def step(self, left, action, key):
+        return left - 1, 1.0, left == 1, False
+
+    def observe(self, left):
+        return left[None] / 200
+
+
+def test_more_episodes_than_lanes_are_each_played_whole():
+    agent = muzero.create("default", TINY, env=Coin)
+    scores = muzero.evaluate(agent, episodes=1000, simulations=0, max_steps=150)
+    assert len(scores.returns) == 1000 and set(scores.returns) == {1, 150}
+    assert scores.capped == scores.returns.count(150) == pytest.approx(500, abs=50)

@@ -88,6 +88,7 @@ def test_a_shipped_model_is_found_to_be_good(tmp_path, monkeypatch):
     muzero.save(agent, tmp_path / "run" / "weights.safetensors")
     muzero.report(tmp_path / "run", tmp_path / "page.html", episodes=2, max_steps=30)
     errors = dict(re.findall(r"(\w+ \d): off by ([^<]+)", (tmp_path / "page.html").read_text()))
+    assert "4 of those episodes were cut off" in (tmp_path / "page.html").read_text()
     assert len(errors) == 11 and float(errors["reward 5"]) < 0.1 and float(errors["value 5"]) < 20
 
 

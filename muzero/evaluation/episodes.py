@@ -1,6 +1,6 @@
 """Plays whole episodes for their raw scores.
 
-Each environment plays exactly one episode. Taking the first few to finish would favour short ones.
+Every episode that begins is played to its end. Taking the first to finish would favour short ones.
 """
 
 from collections.abc import Callable
@@ -20,13 +20,13 @@ from muzero.envs.faults import raise_first
 from muzero.errors import UsageError
 from muzero.evaluation.matches import contest
 from muzero.evaluation.players import Entrant, as_agent, names_an_agent, seat
-from muzero.evaluation.rounds import CompiledRound, HostedRound
+from muzero.evaluation.rounds import LANES, CompiledRound, HostedRound
 from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import Table
 from muzero.settings import ATARI, ATARI_FRAMES
 from muzero.types import Params, Timestep
 
-MOST_AT_ONCE = 128
+LONGEST_QUEUE = 2**14  # Episodes in one round of a compiled environment.
 _EVALUATION = 1  # Sets these seeds apart from training's.
 
 
@@ -47,7 +47,8 @@ class Evaluator:
         self._max_steps = max_steps or agent.config.step_cap
         if name.startswith(ATARI):  # A game that ALE cut off would not be counted as capped.
             self._max_steps = min(self._max_steps, ATARI_FRAMES // settings.frame_skip)
-        at_once = min(settings.count, MOST_AT_ONCE) if settings.workers else MOST_AT_ONCE
+        at_once = min(settings.count, LANES) if settings.workers else LANES
+        at_once = LONGEST_QUEUE if isinstance(env, CompiledEnv) else at_once
         self._rounds = -(-episodes // at_once)
         count = -(-episodes // max(self._rounds, 1))
 
@@ -58,7 +59,7 @@ class Evaluator:
         self._round = (
             CompiledRound(env.settled(), policy, count, self._max_steps)
             if isinstance(env, CompiledEnv)
-            else HostedRound(env, policy, count)
+            else HostedRound(env, policy, count, self._max_steps)
         )
 
     def compile(self, params: Params) -> None:
@@ -82,12 +83,12 @@ class Evaluator:
                     if should_stop():
                         return None
                     raise_first(games.faults)
-                    if not games.go_on(self._max_steps):
+                    if not games.playing.any():
                         break
                     over = len(returns) + int(np.sum(~np.asarray(games.playing)))
                     display.playing(self._episodes, min(over, self._episodes), int(games.steps))
             returns += np.asarray(games.score).tolist()
-            capped += np.asarray(games.cut_off & (games.steps == self._max_steps)).tolist()
+            capped += np.asarray(games.capped).tolist()
         return Scores(returns[: self._episodes], sum(capped[: self._episodes]), self._name)
 
 

@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from muzero.envs.hosted import HostedEnv
 
 STEPS_PER_CALL = 64
+LANES = 128
 
 Policy = Callable[[Params, Array, Timestep], Array]  # Actions count from 0.
 
@@ -25,36 +27,37 @@ class Games(NamedTuple):
     """A batch of episodes under way. Its arrays are NumPy's or JAX's, as the environment's are."""
 
     timestep: Timestep
-    steps: Any
+    steps: Any  # Of the batch.
+    lengths: Any  # Of each episode.
     score: Any
     playing: Any
-    cut_off: Any  # Whether the latest step left the episode unfinished.
+    capped: Any
     faults: dict[str, Any]
 
     @classmethod
     def begin(cls, timestep: Timestep) -> "Games":
         playing = np.ones(timestep.final.shape, bool)
-        zeros = np.zeros(playing.shape, np.float32)
-        return cls(timestep, np.int32(0), zeros, playing, playing, environment_faults(timestep))
-
-    def after(self, timestep: Timestep) -> "Games":
+        lengths, score = (np.zeros(playing.shape, kind) for kind in (np.int32, np.float32))
         faults = environment_faults(timestep)
+        return cls(timestep, np.int32(0), lengths, score, playing, ~playing, faults)
+
+    def after(self, timestep: Timestep, max_steps: int) -> "Games":
+        faults, lengths = environment_faults(timestep), self.lengths + self.playing
+        at_cap = self.playing & (lengths == max_steps)
         return Games(
             timestep,
             self.steps + 1,
+            lengths,
             score=self.score + timestep.reward * self.playing,
-            playing=self.playing & ~timestep.final,
-            cut_off=self.playing & ~(timestep.final & (timestep.discount == 0)),
+            playing=self.playing & ~timestep.final & ~at_cap,
+            capped=self.capped | (at_cap & ~(timestep.final & (timestep.discount == 0))),
             faults={name: self.faults[name] | faults[name] for name in faults},
         )
 
-    def go_on(self, max_steps: int) -> Any:
-        return self.playing.any() & (self.steps < max_steps)
-
 
 class HostedRound:
-    def __init__(self, env: "HostedEnv", policy: Policy, count: int) -> None:
-        self._env, self._count = env, count
+    def __init__(self, env: "HostedEnv", policy: Policy, count: int, max_steps: int) -> None:
+        self._env, self._count, self._max_steps = env, count, max_steps
         self._choose = jax.jit(
             lambda params, key, step, seen: policy(params, jax.random.fold_in(key, step), seen)
         )
@@ -69,14 +72,18 @@ class HostedRound:
             games = Games.begin(batch.reset(*key.tolist()))
             while True:
                 games = games.after(
-                    batch.step(self._choose(params, key, games.steps, games.timestep))
+                    batch.step(self._choose(params, key, games.steps, games.timestep)),
+                    self._max_steps,
                 )
                 yield games
 
 
 class CompiledRound:
+    """Plays `count` episodes in `LANES` at most. When one ends, the next takes its lane."""
+
     def __init__(self, env: CompiledEnv, policy: Policy, count: int, max_steps: int) -> None:
         self._env, self._policy, self._count, self._max_steps = env, policy, count, max_steps
+        self._lanes, self._renew = min(count, LANES), jax.jit(self._renewed)
         self._begin, self._advance = jax.jit(self._first), jax.jit(self._steps)
 
     def compile(self, params: Params) -> None:
@@ -85,13 +92,29 @@ class CompiledRound:
         ).compile()
 
     def play(self, params: Params, key: np.ndarray) -> Generator[Games]:
-        state = self._begin(key)
+        state, begun, in_lane = self._begin(key), self._lanes, np.arange(self._lanes)
+        score, playing = np.zeros(self._count, np.float32), np.ones(self._count, bool)
+        capped = ~playing
         while True:
             state = self._advance(params, key, state)
-            yield state[1]
+            games = state[1]
+            score[in_lane], playing[in_lane] = games.score, games.playing
+            capped[in_lane] = games.capped
+            yield games._replace(score=score, playing=playing, capped=capped)
+            if len(free := np.flatnonzero(~playing[in_lane])[: self._count - begun]):
+                state = self._renew(key, state, np.isin(np.arange(self._lanes), free))
+                in_lane[free], begun = begun + np.arange(len(free)), begun + len(free)
+
+    def _renewed(self, key: Array, state: tuple[Any, Games], free: Array) -> tuple[Any, Games]:
+        fresh = self._first(jax.random.fold_in(jax.random.fold_in(key, 2), state[1].steps))
+        episodes, games = jax.tree.map(
+            lambda new, old: jax.vmap(jnp.where)(free, new, old) if old.ndim else old, fresh, state
+        )
+        faults = jax.tree.map(jnp.logical_or, games.faults, fresh[1].faults)
+        return episodes, games._replace(faults=faults)
 
     def _first(self, key: Array) -> tuple[Any, Games]:
-        episodes, timestep = self._env.reset(key, self._count)
+        episodes, timestep = self._env.reset(key, self._lanes)
         return episodes, Games.begin(timestep)
 
     def _steps(self, params: Params, key: Array, state: tuple[Any, Games]) -> tuple[Any, Games]:
@@ -106,8 +129,8 @@ class CompiledRound:
             episodes, timestep = self._env.step(
                 episodes, actions, jax.random.fold_in(env_key, games.steps)
             )
-            return episodes, games.after(timestep)
+            return episodes, games.after(timestep, self._max_steps)
 
         return jax.lax.while_loop(
-            lambda state: state[1].go_on(self._max_steps) & (state[1].steps < last), step, state
+            lambda state: state[1].playing.any() & (state[1].steps < last), step, state
         )

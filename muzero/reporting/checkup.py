@@ -1,6 +1,7 @@
 """Is the model any good? Its predictions against what really followed, and what search adds."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -8,11 +9,10 @@ import numpy as np
 
 from muzero.agent import Agent
 from muzero.envs.compiled import CompiledEnv
-from muzero.evaluation.episodes import evaluate
 from muzero.evaluation.matches import against_bare_policy
 from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import Table
-from muzero.showing.recording import record, stage_for
+from muzero.showing.recording import Moment, record, stage_for
 
 DEPTH = 5
 STARTS = 512
@@ -27,26 +27,30 @@ class Checkup(NamedTuple):
 
 def check_up(agent: Agent, episodes: int, max_steps: int) -> Checkup:
     budgets = SIMULATIONS[:1] if agent.config.is_dyna else SIMULATIONS
-    scores = {budget: _score(agent, budget, episodes, max_steps) for budget in budgets}
-    return Checkup(*_predictions(agent, episodes, max_steps), scores)
+    world = stage_for(agent, None)
 
+    def played(budget: int) -> Iterator[Moment]:
+        """Each budget compiles only its search, which is most of the cost."""
+        return itertools.islice(record(agent, world, episodes, 0, budget), max_steps + 1)
 
-def _score(agent: Agent, simulations: int, episodes: int, max_steps: int) -> Scores:
-    if agent.model.spec.players == 1:
-        return evaluate(agent, episodes=episodes, simulations=simulations, max_steps=max_steps)
-    game = stage_for(agent, None)
-    assert isinstance(game, CompiledEnv)
-    return against_bare_policy(Table(game, max_steps), agent, simulations, episodes, (0,)).scores
+    def score(budget: int) -> Scores:
+        if isinstance(world, CompiledEnv) and world.spec.players == 2:
+            return against_bare_policy(
+                Table(world, max_steps), agent, budget, episodes, (0,)
+            ).scores
+        returns, playing = np.zeros(episodes), np.zeros(episodes, bool)
+        for moment in played(budget):
+            returns, playing = returns + playing * moment.seen.reward, moment.playing
+        return Scores(returns.tolist(), int(playing.sum()))
+
+    scores = {budget: score(budget) for budget in budgets}
+    return Checkup(*_predictions(agent, played(budgets[:3][-1])), scores)
 
 
 def _predictions(
-    agent: Agent, episodes: int, max_steps: int
+    agent: Agent, played: Iterator[Moment]
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The model follows the agent's own moves from positions of fresh episodes."""
-    budget = min(agent.budget(None), SIMULATIONS[2])
-    played = itertools.islice(
-        record(agent, stage_for(agent, None), episodes, 0, budget), max_steps + 1
-    )
     seen, states, _, _, decision, playing = jax.tree.map(lambda *each: np.stack(each), *played)
     rewards = agent.config.environment.learned(seen.reward)
     returns = real_returns(rewards, agent.config.discount * seen.discount, playing, decision.value)
