@@ -14,6 +14,7 @@ from sgfmill.common import format_vertex, move_from_vertex
 from muzero.config import check
 from muzero.envs.compiled import CompiledEnv, Episode
 from muzero.envs.go import go_rules, make_go
+from muzero.envs.rules import draw_key
 from muzero.errors import UsageError
 from muzero.evaluation.players import is_external, seat
 from muzero.evaluation.table import Boards
@@ -125,7 +126,7 @@ class Engine:
         skip = self._skip_to(colour)
         self._turns.append([])
         self._make(skip)
-        key = self._random.integers(2**32, size=2, dtype=np.uint32)
+        key = draw_key(self._random)
         action = int(self._player.move(key, self._boards(self._state), np.ones(1, bool))[0])
         self._make([(action, False)])
         return str(format_vertex(point_of(action, self._rules.side)))

@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from muzero.alphago.games import Examples
+from muzero.envs.rules import draw_key
 from muzero.models.alphago import AlphaGoModel
 from muzero.networks import patterns
 from muzero.objectives.symmetries import Symmetries
@@ -62,7 +63,7 @@ class Lesson:
     ) -> tuple[Any, Any, Figures]:
         """Makes updates on batches drawn from the examples, `progress` into its stage."""
         drawn = random.integers(len(examples.action), size=(updates, self.batch))
-        keys = random.integers(2**32, size=(updates, 2), dtype=np.uint32)
+        keys = draw_key(random, updates)
         rate = np.float32(optimizers.rate(self._settings, progress))
         return self._descend(network, optimizer, examples.take(drawn), keys, rate)
 

@@ -76,7 +76,7 @@ class Pipeline(Keeper):
         began: float,
     ) -> None:
         super().__init__(agent.model, layout, folder, display, began)
-        self._agent, self._env, self._records = agent, env, records
+        self._agent, self._records = agent, records
         self._stages, self._table = Stages(self.model), Table(env, MAX_STEPS)
         shares = np.array(self.config.alphago.shares) / sum(self.config.alphago.shares)
         self._shares = dict(zip(ALPHAGO_STAGES, shares.tolist(), strict=True))

@@ -10,6 +10,7 @@ from muzero.alphago import lessons
 from muzero.alphago.games import AT_RANDOM, Examples, Trail, play
 from muzero.alphago.lessons import Figures, Lesson
 from muzero.alphago.records import Records
+from muzero.envs.rules import draw_key
 from muzero.models.alphago import AlphaGoModel
 from muzero.settings import ALPHAGO_STAGES
 from muzero.types import Params
@@ -160,7 +161,7 @@ class Stages:
         return self._play((ours, theirs), movers, random)
 
     def _play(self, networks: Any, movers: Any, random: np.random.Generator) -> Trail:
-        key = random.integers(2**32, size=2, dtype=np.uint32)
+        key = draw_key(random)
         return jax.device_get(play(self._model, networks, movers, key))
 
 

@@ -14,6 +14,11 @@ from muzero.types import Observation
 ABSTRACT_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 
 
+def draw_key(random: np.random.Generator, *batch: int) -> np.ndarray:
+    """JAX keys made on the host, which compiles nothing."""
+    return random.integers(2**32, size=(*batch, 2), dtype=np.uint32)
+
+
 @runtime_checkable
 class NativeEnv(Protocol):
     """One environment as pure functions. These are optional:

@@ -13,6 +13,7 @@ from muzero.agent_env import fitting_env
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import environment_faults, raise_first
+from muzero.envs.rules import draw_key
 from muzero.types import Decision, Timestep
 
 
@@ -56,7 +57,7 @@ def record(
         while playing.any():
             seen, states, screen = jax.device_get(world.send(actions))
             raise_first(environment_faults(seen))
-            key, position = _key(random), agent.model.position(seen.observation, states)
+            key, position = draw_key(random), agent.model.position(seen.observation, states)
             decided = agent.compiled_decide(
                 agent.params, key, position, seen.legal, budget, explore
             )
@@ -66,10 +67,10 @@ def record(
 
 
 def _compiled(env: CompiledEnv, count: int, random: np.random.Generator) -> Any:
-    episodes, seen = env.reset(_key(random), count)
+    episodes, seen = env.reset(draw_key(random), count)
     while True:
         actions = yield seen, episodes.state, None
-        episodes, seen = env.step(episodes, actions, _key(random))
+        episodes, seen = env.step(episodes, actions, draw_key(random))
 
 
 def _hosted(env: Any, count: int, seed: int, screens: bool) -> Any:
@@ -77,7 +78,3 @@ def _hosted(env: Any, count: int, seed: int, screens: bool) -> Any:
         seen = batch.reset(seed)
         while True:
             seen = batch.step((yield seen, None, batch.screen() if screens else None))
-
-
-def _key(random: np.random.Generator) -> np.ndarray:
-    return random.integers(2**32, size=2, dtype=np.uint32)
