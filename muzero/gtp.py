@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -42,13 +42,18 @@ class Engine:
     _state: Any
 
     def __init__(
-        self, player: str, env: str | None = None, simulations: int | None = None, seed: int = 0
+        self,
+        player: str,
+        env: str | None = None,
+        simulations: int | None = None,
+        seed: int = 0,
+        overrides: Mapping[str, Any] | None = None,
     ) -> None:
         if is_external(player):
             raise UsageError(f"{player} is an engine already. Name an agent.")
-        self._name, self._simulations = player, simulations
+        self._name, self._simulations, self._overrides = player, simulations, overrides
         self._random = np.random.default_rng(check("seed", seed))
-        game: CompiledEnv = seat([player], env, simulations, for_two=True)[0]
+        game: CompiledEnv = seat([player], env, simulations, for_two=True, overrides=overrides)[0]
         self._rules = go_rules(game.rules.env, "muzero gtp")
         self._turns: list[list[tuple[int, bool]]] = []  # Each move, after a skip if it needed one.
         self._seat(self._rules.komi)
@@ -148,9 +153,10 @@ class Engine:
         side = self._rules.side
         game, (self._player,) = seat(
             [self._name],
-            lambda: make_go(side, komi, MOVES_PER_POINT * side**2),
+            lambda **kwargs: make_go(side, komi, MOVES_PER_POINT * side**2),
             self._simulations,
             for_two=True,
+            overrides=self._overrides,
         )
         self._game, self._rules = game.rules.env, game.rules.env.go
         self._first = jax.jit(self._game.reset)(jax.random.PRNGKey(0))

@@ -1,12 +1,13 @@
 """The players that a name stands for, and the game that they meet in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from muzero import config
 from muzero.agent import Agent
 from muzero.agent_env import fitting
 from muzero.envs import registry
@@ -15,7 +16,6 @@ from muzero.errors import UsageError
 from muzero.evaluation.kept import KeptTrees
 from muzero.evaluation.planners import Order, Planner
 from muzero.evaluation.table import Boards, Player, RandomPlayer
-from muzero.settings import Environment
 from muzero.types import Params
 
 GTP = "gtp:"
@@ -80,12 +80,14 @@ def names_an_agent(entrant: Entrant) -> bool:
     return entrant != "random" and not is_external(entrant) and not Order.read(entrant)
 
 
-def as_agent(source: Entrant, env: str | registry.Factory | None) -> Agent:
+def as_agent(
+    source: Entrant, env: str | registry.Factory | None, overrides: Mapping[str, Any] | None = None
+) -> Agent:
     if isinstance(source, Agent):
         return source
     from muzero.loading import load  # The accelerator benchmark evaluates without its packages.
 
-    return load(source, env=env)
+    return load(source, overrides, env=env)
 
 
 def seat(
@@ -94,19 +96,25 @@ def seat(
     simulations: int | None,
     *,
     for_two: bool,
+    overrides: Mapping[str, Any] | None = None,
 ) -> tuple[CompiledEnv, list[Player]]:
-    """The game, by default that of the first agent among them, and a player for each."""
+    """The game, by default that of the first agent among them, and a player for each.
+
+    `overrides` change each agent that is loaded or, if there is no agent, the game.
+    """
     orders = [Order.read(each) for each in entrants]
     sources = [
         order.options.agent if order else each if names_an_agent(each) else None
         for each, order in zip(entrants, orders, strict=True)
     ]
-    agents = [as_agent(each, env) if each else None for each in sources]
+    agents = [as_agent(each, env, overrides) if each else None for each in sources]
     env = env or next((agent.env for agent in agents if agent and agent.env), None)
     games = [fitting(agent, env) for agent in agents if agent]
     if not (games or env):
         raise UsageError("No player is an agent, so name the game: --env pgx:connect_four.")
-    game = games[0] if games else registry.make(env or "", Environment())
+    game = (
+        games[0] if games else registry.make(env or "", config.build(overrides or {}).environment)
+    )
     if for_two and game.spec.players != 2:
         raise UsageError(f"{env} is not a game for two. `muzero eval` scores a player in it.")
     if not isinstance(game, CompiledEnv):
