@@ -22,6 +22,11 @@ def add(table: Array, index: Array, rows: Array) -> Array:
     return table.at[index].add(rows, mode="drop", wrap_negative_indices=False)
 
 
+def widened(x: Array) -> Array:
+    """`x` in at least single precision. Half floats cannot count visits or sum returns."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
 def running_total(counts: Array) -> Array:
     """`cumsum`, which XLA splits into five kernels. A short vector is quicker in one."""
     if len(counts) > 64:
@@ -57,12 +62,16 @@ def ranked(scores: Array, count: int) -> Array:
     return jnp.where(places[:, None] == index[:count, None], index[:, None, None], 0).max(0).T
 
 
+def check_mask(invalid: Array, logits: Array) -> None:
+    if invalid.shape != logits.shape:
+        raise ValueError(f"invalid_actions has shape {invalid.shape}; expected {logits.shape}.")
+
+
 def mask_logits(logits: Array, invalid: Array | None) -> Array:
     """Logits that give invalid actions no probability, and stay finite if all are invalid."""
     if invalid is None:
         return logits
-    if invalid.shape != logits.shape:
-        raise ValueError(f"invalid_actions has shape {invalid.shape}; expected {logits.shape}.")
+    check_mask(invalid, logits)
     lowest = jnp.finfo(logits.dtype).min
     best = jnp.where(invalid, lowest, logits).max(-1, keepdims=True)
     return jnp.where(invalid, lowest, logits - best)
@@ -78,4 +87,6 @@ def simulation_keys(key: Array, count: int) -> Array:
         key, _selection_key, model_key = jax.random.split(key, 3)
         return key, model_key
 
+    if not count:  # Under `jax.disable_jit`, a scan cannot be empty.
+        return jax.random.split(key, 0)
     return lax.scan(draw, key, length=count)[1]

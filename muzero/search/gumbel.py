@@ -9,10 +9,19 @@ import jax.numpy as jnp
 import mctx
 from jax import Array, lax
 
+from muzero.jax_settings import lenient
 from muzero.search import halving
-from muzero.search.arrays import FEW_SCORES, argmax, mask_logits, ranked, simulation_keys, take
+from muzero.search.arrays import (
+    FEW_SCORES,
+    argmax,
+    mask_logits,
+    ranked,
+    simulation_keys,
+    take,
+    widened,
+)
 from muzero.search.loop import Forest, Rule, Select, Simulator, forest_of
-from muzero.search.nodes import Nodes, edge_visits, edges, plant, to_tree
+from muzero.search.nodes import Nodes, checked, edge_visits, edges, plant, to_tree
 from muzero.search.qtransforms import QReader, QTransform, is_node_local, q_reader
 
 _SHALLOW = 8  # Up to this depth, choosing on the way down is quicker than remembering choices.
@@ -20,6 +29,7 @@ _WORTH_A_WAVE = 4  # Calls of the model that each width of wave must save, on a 
 _TINY_MODEL = 2**16  # Weights.
 
 
+@lenient()
 def gumbel_muzero_policy(
     params: Any,
     rng_key: Array,
@@ -44,7 +54,7 @@ def gumbel_muzero_policy(
     `rerank=True` ranks the candidates again after every simulation, as mctx does and the paper
     does not. It gives mctx's very tree, and rules waves out.
     """
-    invalid = invalid_actions
+    root, invalid = checked(root), invalid_actions
     logits = mask_logits(root.prior_logits, invalid)
     nodes = plant(root.replace(prior_logits=logits))
     batch, actions = logits.shape
@@ -128,7 +138,7 @@ class _Contest:
         return self.read_q(nodes)(jnp.arange(self.simulator.batch, dtype=jnp.int32))
 
     def scores(self, q: Array | float) -> Array:
-        scores = (self.noisy_logits + q).astype(jnp.float32)
+        scores = widened(self.noisy_logits + q)
         # The floor keeps a legal action whose logit is -inf ahead of those that are ruled out.
         scores = jnp.maximum(scores, jnp.finfo(scores.dtype).min)
         return scores if self.invalid is None else jnp.where(self.invalid, -jnp.inf, scores)

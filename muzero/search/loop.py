@@ -18,7 +18,7 @@ import mctx
 from jax import Array, lax
 
 from muzero.search.arrays import add, put, running_total, take
-from muzero.search.nodes import NONE, Nodes, Stats, leaves, with_room
+from muzero.search.nodes import NONE, Nodes, Stats, leaves, like, with_room
 
 Select = Callable[[Array], Array]  # From rows to the action that each of those nodes takes next.
 
@@ -129,12 +129,10 @@ class Simulator:
         """One call of the model, mapped over the wave so that it sees the caller's batch size."""
 
         def evaluate(key: Array, action: Array, embedding: Any) -> Any:
-            step, embedding = self.recurrent_fn(self.params, key, action, embedding)
+            output = self.recurrent_fn(self.params, key, action, embedding)
+            step, embedding = jax.tree.map(jnp.asarray, output)
             _check_step(step, self.batch, nodes.children.shape[-1])
             return step, embedding
-
-        def like(x: Array, table: Array) -> Array:
-            return x if x.dtype == table.dtype else x.astype(table.dtype)
 
         actions = edge.action.reshape(-1, self.batch)
         keys = lax.dynamic_slice_in_dim(self.keys, simulation, len(actions))
@@ -147,7 +145,7 @@ class Simulator:
         else:
             outputs = jax.vmap(evaluate, (0, 0, None if shared else 0))(keys, actions, embedding)
             step, embedding = jax.tree.map(lambda x: lax.collapse(x, 0, 2), outputs)
-        return jax.tree.map(like, leaves(step, embedding, edge.parent, edge.action), nodes)
+        return like(leaves(step, embedding, edge.parent, edge.action), nodes)
 
     def _attach(self, forest: Forest, new: Nodes, first_row: Array, child: Array) -> Forest:
         nodes, choice = forest.nodes, forest.choice

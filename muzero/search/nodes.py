@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import mctx
 from jax import Array
 
-from muzero.search.arrays import take
+from muzero.search.arrays import take, widened
 
 NONE = -1  # In place of a row: no parent, or a child that is not expanded yet.
 
@@ -32,7 +32,7 @@ class Stats(NamedTuple):
         return jnp.stack(self, axis=-1)
 
     @classmethod
-    def unpack(cls, packed: Array) -> "Stats":
+    def unpack(cls, packed: Array) -> Stats:
         return cls(*(jax.lax.index_in_dim(packed, i, -1, False) for i in range(len(cls._fields))))
 
 
@@ -51,7 +51,7 @@ class Nodes(NamedTuple):
 
 def leaves(step: mctx.RecurrentFnOutput, embedding: Any, parent: Array, action: Array) -> Nodes:
     """Childless nodes, visited once, from the model's output."""
-    dtype = jnp.promote_types(step.value.dtype, jnp.float32)  # Half floats cannot count visits.
+    dtype = widened(step.value).dtype
     stats = Stats(jnp.ones_like(step.value), step.value, step.reward, step.discount)
     return Nodes(
         stats=Stats(*(jnp.asarray(x, dtype) for x in stats)).pack(),
@@ -65,18 +65,40 @@ def leaves(step: mctx.RecurrentFnOutput, embedding: Any, parent: Array, action: 
     )
 
 
-def plant(root: mctx.RootFnOutput) -> Nodes:
-    """Trees that hold their roots and nothing else."""
+def checked(root: mctx.RootFnOutput) -> mctx.RootFnOutput:
+    """The caller's root as JAX arrays, whose shapes agree."""
+    root = jax.tree.map(jnp.asarray, root)
     if root.prior_logits.ndim != 2 or root.value.shape != root.prior_logits.shape[:1]:
         raise ValueError(
             "The root needs prior_logits of shape [batch, actions] and a value of shape [batch]; "
             f"they have {root.prior_logits.shape} and {root.value.shape}."
         )
+    for leaf in jax.tree.leaves(root.embedding):
+        if leaf.shape[:1] != root.value.shape:
+            raise ValueError(
+                f"The root's embedding holds an array of shape {leaf.shape}; "
+                f"its first axis must be the batch, of {len(root.value)}."
+            )
+    # Whole numbers here would round every value and logit that the tree stores later.
+    return root.replace(prior_logits=_floating(root.prior_logits), value=_floating(root.value))
+
+
+def _floating(x: Array) -> Array:
+    return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
+
+
+def plant(root: mctx.RootFnOutput) -> Nodes:
+    """Trees that hold their roots and nothing else."""
     zero, none = jnp.zeros_like(root.value), jnp.full(root.value.shape, NONE, jnp.int32)
     step = mctx.RecurrentFnOutput(
         reward=zero, discount=zero, prior_logits=root.prior_logits, value=root.value
     )
     return leaves(step, root.embedding, none, none)
+
+
+def like(nodes: Nodes, others: Nodes) -> Nodes:
+    """`nodes` in the dtypes of `others`."""
+    return jax.tree.map(lambda x, y: x if x.dtype == y.dtype else x.astype(y.dtype), nodes, others)
 
 
 def with_room(nodes: Nodes, rows: int) -> Nodes:
@@ -142,6 +164,7 @@ def to_tree(nodes: Nodes, batch: int, invalid: Array | None, extra: Any = None) 
 
 def from_tree(tree: mctx.Tree) -> Nodes:
     """The inverse of `to_tree`."""
+    tree = jax.tree.map(jnp.asarray, tree)
     batch = len(tree.parents)
 
     def flat(field: Array) -> Array:
@@ -160,6 +183,6 @@ def from_tree(tree: mctx.Tree) -> Nodes:
     )
     nodes = leaves(step, jax.tree.map(flat, tree.embeddings), parent, action)
     stats = Stats.unpack(nodes.stats)._replace(
-        visits=flat(tree.node_visits), total=flat(tree.node_values * tree.node_visits)
+        visits=flat(tree.node_visits), total=flat(widened(tree.node_values) * tree.node_visits)
     )
     return nodes._replace(stats=stats.pack(), children=link(tree.children_index))

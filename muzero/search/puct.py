@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import mctx
 from jax import Array, lax
 
+from muzero.jax_settings import lenient
 from muzero.search import sequential
 from muzero.search.arrays import mask_logits, take
 from muzero.search.loop import Forest
-from muzero.search.nodes import Nodes, to_tree, view
+from muzero.search.nodes import Nodes, checked, to_tree, view
 from muzero.search.qtransforms import QTransform, is_node_local, q_reader
 from muzero.search.sequential import Setting
 
@@ -27,6 +28,7 @@ class _Own(NamedTuple):
     temperature: Any
 
 
+@lenient()
 def muzero_policy(
     params: Any,
     rng_key: Array,
@@ -59,6 +61,7 @@ def muzero_policy(
     return _finish(setting, forest.nodes)
 
 
+@lenient()
 def timed_muzero_policy(
     params: Any,
     rng_key: Array,
@@ -110,6 +113,7 @@ def _begin(
     temperature: Any,
     subtree: mctx.Tree | None,
 ) -> tuple[Setting, Forest]:
+    root = checked(root)
     action_key, noise_key, search_key = jax.random.split(key, 3)
     logits = _noisy_logits(noise_key, root.prior_logits, invalid, noise_fraction, noise_alpha)
     root, own = (

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import mctx
 from jax import Array
 
-from muzero.search.arrays import take
+from muzero.jax_settings import lenient
+from muzero.search.arrays import take, widened
 from muzero.search.nodes import NONE, Nodes, Stats, edges, to_tree, view
 
 QTransform = Callable[[mctx.Tree, Any], Array]
@@ -22,13 +23,20 @@ _NODE_LOCAL = (
 )
 
 
+@lenient()
 def qtransform_by_tree_min_max(tree: mctx.Tree, node_index: Any, *, epsilon: Any = 1e-8) -> Array:
     """A node's Q values, scaled to [0, 1] by the lowest and highest Q in its (unbatched) tree.
 
     Unvisited actions get 0. `epsilon` is the smallest range that Q is divided by.
     """
+    tree = _beyond_float16(jax.tree.map(jnp.asarray, tree))
     q = tree.children_rewards + tree.children_discounts * tree.children_values
     return _within(_bounds(q, tree.children_visits > 0), tree, node_index, epsilon=epsilon)
+
+
+def _beyond_float16(arrays: Any) -> Any:
+    """Float16 rounds a transform's epsilon to 0, so that equal Q values would give 0 / 0."""
+    return jax.tree.map(lambda x: widened(x) if x.dtype == jnp.float16 else x, arrays)
 
 
 def _bounds(q: Array, visited: Array, axis: int | None = None) -> tuple[Array, Array]:
@@ -89,6 +97,7 @@ def q_reader(
     function, options = _unwrap(qtransform)
     if function is mctx.qtransform_completed_by_mix_value:
         return lambda rows: _completed_by_mix_value(nodes, rows, **options).T
+    nodes = nodes._replace(raw_value=_beyond_float16(nodes.raw_value))
     if is_node_local(qtransform):
         return lambda rows: jax.vmap(lambda node: qtransform(node, 0))(view(nodes, rows[:, None]))
     if function is qtransform_by_tree_min_max:

@@ -5,16 +5,20 @@ import jax.numpy as jnp
 import mctx
 from jax import Array
 
+from muzero.jax_settings import lenient
 from muzero.search.arrays import take
-from muzero.search.nodes import NONE, Nodes, from_tree, plant, to_tree, with_room
+from muzero.search.nodes import NONE, Nodes, checked, from_tree, like, plant, to_tree, with_room
 
 
+@lenient()
 def empty_subtree(root: mctx.RootFnOutput, max_nodes: int) -> mctx.Tree:
     """A subtree with nothing to reuse, in the shape that `subtree_after` gives."""
-    batch = len(root.value)
-    return to_tree(with_room(plant(root), (max_nodes - 1) * batch), batch, None)
+    roots = plant(checked(root))
+    batch = len(roots.parent)
+    return _as_subtree(with_room(roots, (max_nodes - 1) * batch), batch)
 
 
+@lenient()
 def subtree_after(tree: mctx.Tree, action: Array | None, max_nodes: int) -> mctx.Tree:
     """What each tree knows about the position after `action`, with that position as the root.
 
@@ -57,7 +61,12 @@ def subtree_after(tree: mctx.Tree, action: Array | None, max_nodes: int) -> mctx
         action=kept.action.at[:batch].set(NONE),
         children=relink(kept.children),
     )
-    return to_tree(kept, batch, None)
+    return _as_subtree(kept, batch)
+
+
+def _as_subtree(nodes: Nodes, batch: int) -> mctx.Tree:
+    """Root noise widens a search's logits to the default float, so every subtree has them so."""
+    return to_tree(nodes._replace(logits=nodes.logits.astype(float)), batch, None)
 
 
 def graft(roots: Nodes, subtree: mctx.Tree, invalid: Array | None) -> Nodes:
@@ -71,7 +80,7 @@ def graft(roots: Nodes, subtree: mctx.Tree, invalid: Array | None) -> Nodes:
             f"The subtree has {batch} roots and {subtree.num_actions} actions, "
             f"but the root's prior_logits have shape {roots.children.shape}."
         )
-    fresh, old = with_room(roots, (size - 1) * batch), from_tree(subtree)
+    fresh, old = with_room(roots, (size - 1) * batch), like(from_tree(subtree), roots)
     tried = old.children[:batch] != NONE
     usable = tried.any(-1)
     if invalid is not None:

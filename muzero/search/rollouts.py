@@ -12,7 +12,9 @@ import mctx
 import numpy as np
 from jax import Array, lax
 
-from muzero.search.arrays import argmax
+from muzero.jax_settings import lenient
+from muzero.search.arrays import argmax, check_mask, widened
+from muzero.search.nodes import checked
 from muzero.search.sequential import until
 
 RolloutPolicy = Callable[[Any, Array, Array, Any], Array]  # (params, key, logits, embedding)
@@ -25,14 +27,17 @@ FEW_LANES = 128  # The same, where it may have to stop after any round.
 
 def is_legal(logits: Array) -> Array:
     """A model marks an action illegal by the lowest logit there is, or by −∞."""
-    return logits > jnp.finfo(logits.dtype).min / 2
+    # Float32's lowest still counts after a cast to float64.
+    return logits > max(jnp.finfo(logits.dtype).min, jnp.finfo(jnp.float32).min) / 2
 
 
+@lenient()
 def by_prior(params: Any, key: Array, logits: Array, embedding: Any) -> Array:
     """Draws from the model's policy."""
     return jax.random.categorical(key, logits)
 
 
+@lenient()
 def at_random(params: Any, key: Array, logits: Array, embedding: Any) -> Array:
     """Draws evenly from the legal actions."""
     so_far = jnp.cumsum(is_legal(logits), -1)
@@ -52,17 +57,25 @@ class Rollouts:
     max_steps: int = 1000
     count: int = 1
 
+    @lenient()
     def __call__(
         self, params: Any, key: Array, action: Array, embedding: Any
     ) -> tuple[mctx.RecurrentFnOutput, Any]:
         step_key, key = jax.random.split(key)
         step, embedding = self.recurrent_fn(params, step_key, action, embedding)
         start = jax.tree.map(lambda x: jnp.repeat(x, self.count, 0), (step, embedding))
-        returns = self._play_out(params, key, *start).reshape(-1, self.count)
+        returns = self._play_out(params, key, jnp.result_type(action), *start).reshape(
+            -1, self.count
+        )
         return step.replace(value=returns.mean(1).astype(step.value.dtype)), embedding
 
     def _play_out(
-        self, params: Any, key: Array, first: mctx.RecurrentFnOutput, embedding: Any
+        self,
+        params: Any,
+        key: Array,
+        action_dtype: np.dtype,
+        first: mctx.RecurrentFnOutput,
+        embedding: Any,
     ) -> Array:
         def going(carry: tuple[Any, ...]) -> Array:
             steps, weight, *_ = carry
@@ -71,13 +84,14 @@ class Rollouts:
         def move(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             steps, weight, total, logits, _, embedding = carry
             choice_key, step_key = jax.random.split(jax.random.fold_in(key, steps))
-            action = self.policy(params, choice_key, logits, embedding)
+            action = jnp.asarray(self.policy(params, choice_key, logits, embedding), action_dtype)
             step, embedding = self.recurrent_fn(params, step_key, action, embedding)
             total += jnp.where(weight != 0, weight * step.reward, 0)
             weight *= jnp.where(jnp.abs(weight * step.discount) < NEGLIGIBLE, 0, step.discount)
             return steps + 1, weight, total, step.prior_logits, step.value, embedding
 
-        weight = jnp.float32(first.discount != 0)
+        dtype = jnp.result_type(first.reward, first.discount, jnp.float32)
+        weight = (first.discount != 0).astype(dtype)
         start = (0, weight, jnp.zeros_like(weight), first.prior_logits, first.value, embedding)
         _, weight, total, _, value, _ = lax.while_loop(going, move, start)
         return total + jnp.where(weight != 0, weight * value, 0)
@@ -100,6 +114,7 @@ class _Sums(NamedTuple):
         return jnp.sqrt(self.squares / jnp.maximum(self.trials * (self.trials - 1.0), 1))
 
 
+@lenient()
 def rollout_policy(
     params: Any,
     rng_key: Array,
@@ -122,8 +137,10 @@ def rollout_policy(
     deadline = clock() + seconds if seconds is not None else None
     if num_trials < 1:
         raise ValueError(f"num_trials is {num_trials}; it must be at least 1.")
+    root = checked(root)
     legal = is_legal(root.prior_logits)
     if invalid_actions is not None:
+        check_mask(invalid_actions, root.prior_logits)
         legal &= invalid_actions == 0
     needed = num_trials * legal.shape[1]
     lanes = FEW_LANES if tolerance or seconds is not None else LANES
@@ -131,7 +148,7 @@ def rollout_policy(
     rounds = min(-(-needed // at_once), 2**30 // at_once)
     trials = _Trials(Rollouts(recurrent_fn, policy, max_steps), num_trials, at_once)
     step = functools.partial(_advance, trials, params, rng_key, root.embedding, legal, tolerance)
-    sums = _Sums(*np.zeros((3, *legal.shape), np.float32))
+    sums = _Sums(*np.zeros((3, *legal.shape), widened(root.value).dtype))
     sums = step(sums, 0, rounds) if deadline is None else until(deadline, rounds, sums, step, clock)
     return _choose(rng_key, sums, legal)
 
@@ -167,12 +184,13 @@ def _advance(
     def one_round(carry: tuple[Array, _Sums]) -> tuple[Array, _Sums]:
         number, sums = carry
         trial, place = jnp.divmod(number * trials.at_once + jnp.arange(trials.at_once), choices)
-        actions = in_turn[roots, place]
+        actions = in_turn[roots, place].astype(jnp.int32)
         step, _ = trials.rollouts(params, jax.random.fold_in(key, number), actions.ravel(), lanes)
         returns = (step.reward + step.discount * step.value).reshape(actions.shape)
 
         def added(table: Array, amounts: Array | float) -> Array:
-            return table.at[roots, actions].add(jnp.where(trial < trials.total, amounts, 0))
+            amounts = jnp.where(trial < trials.total, amounts, 0).astype(table.dtype)
+            return table.at[roots, actions].add(amounts)
 
         counts, before = added(sums.trials, 1.0), returns - sums.mean[roots, actions]
         mean = added(sums.mean, before / jnp.maximum(counts[roots, actions], 1))

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import mctx
 from jax import Array
 
+from muzero.jax_settings import lenient
 from muzero.search import sequential
 from muzero.search.arrays import argmax, mask_logits, take
 from muzero.search.loop import Forest
-from muzero.search.nodes import Nodes, Stats, edges, to_tree
+from muzero.search.nodes import Nodes, Stats, checked, edges, to_tree
 from muzero.search.rollouts import RolloutPolicy, Rollouts, at_random, is_legal
 from muzero.search.sequential import Setting
 
@@ -27,6 +28,7 @@ class _Own(NamedTuple):
     epsilon: Any
 
 
+@lenient()
 def uct_policy(
     params: Any,
     rng_key: Array,
@@ -77,6 +79,7 @@ def _begin(
     exploration: Any,
     epsilon: Any,
 ) -> tuple[Setting, Forest]:
+    root = checked(root)
     key, draw_key = jax.random.split(key)
     root = root.replace(prior_logits=mask_logits(root.prior_logits, invalid))
     draws = jax.random.uniform(draw_key, (_DRAWS, root.prior_logits.shape[-1] + 1))
