@@ -1,26 +1,44 @@
 """Reads and writes games in SGF. A move is its point, counted by rows from the top, or a pass."""
 
+import bz2
 import codecs
+import gzip
 import lzma
 import re
+import string
 import tarfile
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from compression import zstd
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
-from sgfmill import sgf, sgf_grammar, sgf_properties
+from sgfmill import sgf, sgf_properties
 
 from muzero.errors import UsageError
 
 MOST_BYTES = 2**30  # Of SGF in all: about 500,000 games on 19×19.
+CHUNK = 2**20
 WIDE_ENCODINGS = ("cp932", "gb18030", "cp950", "iso2022_jp")
-ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-# Just before a node that has a property which only a game's first may have.
-ROOT = re.compile(rb"(?=\(\s*+;(?:\s*+\w++(?:\s*+\[[^]]*+])++){0,50}?\s*+(?:GM|FF|SZ)\[[\d:]++])")
-ILLEGAL = "an illegal move"
+COMPRESSED: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".lzma": lzma.open,
+    ".zst": zstd.open,
+    ".zstd": zstd.open,
+}
+SGF_FILES = (".sgf", *(f".sgf{suffix}" for suffix in COMPRESSED))
+ARCHIVES = (
+    ".zip", ".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst",
+    *(f".tar{suffix}" for suffix in COMPRESSED),
+)  # fmt: skip
+ILLEGAL, UNREADABLE = "an illegal move", "unreadable"
 _DAMAGED = (
     OSError,
     EOFError,
@@ -29,11 +47,113 @@ _DAMAGED = (
     zipfile.BadZipFile,
     zlib.error,
     lzma.LZMAError,
+    zstd.ZstdError,
 )
+
+MOVE = (b"B", b"W")
+ROOT = frozenset(b"GM FF SZ".split())
+GAME_INFO = frozenset(b"AP CA PB PW BR WR KM HA RU RE DT EV PC TM".split())
+LOWER_CASE = string.ascii_lowercase.encode()  # Old files spell `SZ` as `SiZe`.
+LEAST_REPEAT = 3  # Two games may end in the same two moves by chance, as passes do.
+
+# A value that has lost its `]` stops before the next node, so that it hides no game. No quantifier
+# backtracks, and this looks no further ahead than the second bracket: tokenising is linear.
+_NEXT_NODE = rb"""
+    (?:\(\s*+(?:;\s*+)?)? ;\s*+ [A-Z][A-Za-z]*+\s*+ \[ (?:[^\\\[\]]++|\\[^\[\]])*+ \]
+  | \)\s*+ \(\s*+ ;\s*+ (?![BW]\[) [A-Z]++ \[ [^\\\[\]]*+ [\\\[]
+"""
+TOKEN = re.compile(
+    rb"""
+    (?P<node> (?P<opens>\(\s*+)? ; )
+  | (?P<close> \) )
+  | (?P<property>
+        (?:(?P<name>[A-Za-z]++)\s*+)?
+        \[ (?P<value> (?: [^\\\]();]++ | \\[\\\]]? | (?!%b)[();] )*+ ) (?P<end>\])?
+    )
+  | [A-Za-z]++ | [^\s;()\[A-Za-z]++ | \(
+    """
+    % _NEXT_NODE,
+    re.VERBOSE,
+)
+# The end of a value that has lost its `]`, and run on over a move, a set-up stone or the size.
+RUN_ON = re.compile(rb"(?:[BWE]\[(?:[a-z]{2}(?::[a-z]{2})?)?|[ZM]\[[\d:]++)\Z")
+
+type Move = tuple[bytes, bytes]  # A colour and a point, as written.
 
 
 class _Skip(Exception):
     """Its message is the cause."""
+
+
+@dataclass(slots=True)
+class _Node:
+    opens: bool = False  # It follows a `(`.
+    is_damaged: bool = False
+    properties: dict[bytes, list[bytes]] = field(default_factory=dict)
+
+    def add(self, name: bytes, value: bytes) -> None:
+        values = self.properties.setdefault(name, [])
+        if (values and name in MOVE) or (b"[" in value and RUN_ON.search(value)):
+            self.is_damaged = True
+        values.append(value)
+
+    @property
+    def moves(self) -> list[Move]:
+        return [(name, values[0]) for name, values in self.properties.items() if name in MOVE]
+
+    @property
+    def is_root(self) -> bool:
+        return not ROOT.isdisjoint(self.properties)
+
+    @property
+    def is_header(self) -> bool:
+        """Only a game begins with such a node. A variation may begin with any other."""
+        return self.is_root or not (GAME_INFO.isdisjoint(self.properties) or self.moves)
+
+
+@dataclass(slots=True)
+class _Tree:
+    """A game tree, or what is left of one. Its main line is all that precedes the first `)`."""
+
+    root: _Node
+    depth: int = 1
+    is_damaged: bool = False
+    variations: int = 0  # That branch from the trunk.
+    main_line: list[_Node] = field(default_factory=list)
+    forks: list[int] = field(default_factory=list)  # The moves before each `(` of the main line.
+    lines: list[list[Move]] = field(default_factory=lambda: [[]])  # All moves, split at each `)`.
+
+    def add(self, node: _Node) -> None:
+        is_main = len(self.lines) == 1
+        self.is_damaged |= node.is_damaged
+        if node.opens and node is not self.root:
+            self.variations += self.depth == 1
+            self.depth += 1
+            if is_main:
+                self.forks.append(len(self.lines[0]))
+        if is_main:
+            self.main_line.append(node)
+        self.lines[-1] += node.moves
+
+    def close(self) -> None:
+        self.depth -= 1
+        self.lines.append([])
+
+    def ends_before(self, node: _Node) -> bool:
+        return node.is_root or (node.opens and node.is_header and self.root.is_header)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it is well formed, but for a last `)` whose loss leaves no doubt."""
+        if self.is_damaged or not self.root.opens or self.depth > 1:
+            return False
+        if not (self.depth and self.variations):
+            return True
+        # An inner `)` may be the lost one, which splices a variation or the next game onto the
+        # main line. That leaves a lone variation, and is in turn after an even number of moves.
+        starts = [0, *self.forks] if self.forks[0] else self.forks
+        may_be_spliced = any((b - a) % 2 == 0 for a, b in pairwise(starts))
+        return self.root.is_header and not (self.variations == 1 and may_be_spliced)
 
 
 def action_of(point: tuple[int, int] | None, side: int) -> int:
@@ -52,17 +172,12 @@ def read(path: Path, side: int) -> tuple[list[list[int]], Counter[str]]:
             f"{path} does not exist. Name an SGF file, or a folder or archive of them."
         )
     games: list[list[int]] = []
-    skipped, left = Counter[str](), MOST_BYTES
-    try:
-        for size, content in _files(path):
-            if (left := left - size) < 0:
-                raise UsageError(f"{path} holds over {MOST_BYTES / 1e9:.1f} GB of SGF. Use a part.")
-            readings = [_games(data, side) for data in _readings(content())]
-            found, causes = max(readings, key=lambda reading: sum(map(len, reading[0])))
-            games += found
-            skipped += causes
-    except _DAMAGED as error:
-        raise UsageError(f"Cannot read {path}: {error}. Get a fresh copy.") from None
+    skipped = Counter[str]()
+    for content in _contents(path):
+        readings = [_games(data, side) for data in _readings(content)]
+        found, causes = max(readings, key=lambda reading: sum(map(len, reading[0])))
+        games += found
+        skipped += causes
     return games, skipped
 
 
@@ -83,30 +198,70 @@ def write(
     return game.serialise()
 
 
-def _files(path: Path) -> Iterator[tuple[int, Callable[[], bytes]]]:
-    """Each one's size, and a function that reads it. Archives are never unpacked to disk."""
+def _contents(path: Path) -> Iterator[bytes]:
+    """Of each SGF file, up to `MOST_BYTES` in all. Archives are never unpacked to disk."""
+    files, left = [path], MOST_BYTES
     if path.is_dir():
-        for file in sorted(path.rglob("*")):
-            if file.is_file() and _ends_in(file.name, ".sgf", *ARCHIVES):
-                yield from _files(file)
-    elif _ends_in(path.name, ".sgf"):
-        yield path.stat().st_size, path.read_bytes
-    elif zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as zipped:
-            for entry in zipped.infolist():
-                if _ends_in(entry.filename, ".sgf"):
-                    yield entry.file_size, partial(zipped.read, entry)
-    elif tarfile.is_tarfile(path):
-        with tarfile.open(path) as tar:
-            for member in tar:
-                if (
-                    member.isfile()
-                    and _ends_in(member.name, ".sgf")
-                    and (held := tar.extractfile(member))
-                ):
-                    yield member.size, held.read
+        named = (each for each in path.rglob("*") if _ends_in(each.name, *SGF_FILES, *ARCHIVES))
+        files = sorted(filter(Path.is_file, named))
+    for file in files:
+        try:
+            for name, stream in _members(file):
+                content = _decompressed(name, stream, left)
+                if (left := left - len(content)) < 0:
+                    most = f"{MOST_BYTES / 1e9:.1f} GB"
+                    raise UsageError(f"{path} holds over {most} of SGF. Use a part.")
+                yield content
+        except _DAMAGED as error:
+            raise UsageError(f"Cannot read {file}: {error}. Get a fresh copy.") from None
+
+
+def _members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    """The SGF files in an archive, or else the file itself."""
+    may_be_archive = not _ends_in(path.name, *SGF_FILES)
+    if may_be_archive and zipfile.is_zipfile(path):
+        yield from _zip_members(path)
+    elif may_be_archive and tarfile.is_tarfile(path):
+        yield from _tar_members(path)
+    elif _ends_in(path.name, *ARCHIVES):
+        raise OSError("it is damaged, or not an archive")
     else:
-        yield path.stat().st_size, path.read_bytes
+        with path.open("rb") as stream:
+            yield path.name, stream
+
+
+def _zip_members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    with zipfile.ZipFile(path) as zipped:
+        for entry in zipped.infolist():
+            if _ends_in(entry.filename, *SGF_FILES):
+                with zipped.open(entry) as stream:
+                    yield entry.filename, stream
+
+
+def _tar_members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    with tarfile.open(path) as tar:
+        for member in tar:
+            is_sgf = member.isfile() and _ends_in(member.name, *SGF_FILES)
+            if is_sgf and (stream := tar.extractfile(member)):
+                yield member.name, stream
+        # tarfile takes a damaged header for the end, and stops short of the stream's checksum.
+        if any(tar.fileobj.read(tarfile.BLOCKSIZE)):
+            raise tarfile.ReadError("a header in it is damaged")
+        while tar.fileobj.read(CHUNK):
+            pass
+
+
+def _decompressed(name: str, stream: IO[bytes], most: int) -> bytes:
+    """It stops within a chunk of passing `most` bytes."""
+    if decompress := COMPRESSED.get(PurePosixPath(name).suffix.lower()):
+        stream = decompress(stream)
+    content = bytearray()
+    with stream:
+        for chunk in iter(partial(stream.read, CHUNK), b""):
+            content += chunk
+            if len(content) > most:
+                break
+    return bytes(content)
 
 
 def _ends_in(name: str, *endings: str) -> bool:
@@ -129,47 +284,142 @@ def _readings(data: bytes) -> list[bytes]:
 
 def _games(data: bytes, side: int) -> tuple[list[list[int]], Counter[str]]:
     games, skipped = [], Counter[str]()
-    for text in list(_split(data)) or [data]:
+    for tree in _trusted(_trees(_nodes(data))):
         try:
-            games.append(_moves(text, side))
+            games.append(_moves(tree, side))
         except _Skip as cause:
             skipped[str(cause)] += 1
-    return games, skipped
+    return games, skipped if games or skipped else Counter([UNREADABLE])
 
 
-def _split(data: bytes) -> Iterator[bytes]:
-    """One by one, so that a damaged or unclosed game does not take the rest of its file along."""
-    for part in ROOT.split(data):
-        start = 0
-        while end := sgf_grammar.tokenise(part, start)[1]:
-            yield part[start:end]
-            start = end
+def _nodes(data: bytes) -> Iterator[_Node | None]:
+    """Each node, and None for each `)`. Text outside any node makes a damaged one."""
+    node: _Node | None = None
+    name: bytes | None = None
+    for token in TOKEN.finditer(data):
+        kind = token.lastgroup
+        if kind in ("node", "close"):
+            if node:
+                yield node
+            # Only a `(` or a `)` may follow a `)`.
+            opens, name = token["opens"] is not None, None
+            node = _Node(opens, not (opens or node)) if kind == "node" else None
+            if not node:
+                yield None
+            continue
+        node = node or _Node(is_damaged=True)
+        if token["name"]:
+            name = token["name"].translate(None, LOWER_CASE)
+        if kind and name is not None:
+            node.add(name, token["value"])
+        node.is_damaged |= name is None or not token["end"]
+    if node:
+        yield node
 
 
-def _moves(text: bytes, side: int) -> list[int]:
-    try:
-        nodes = list(sgf_grammar.main_sequence_iter(sgf_grammar.parse_sgf_game(text)))
-        kind = int(nodes[0].get("GM", [b"1"])[0])
-        sizes = {int(each) for each in nodes[0].get("SZ", [b"19"])[0].split(b":")}
-    except ValueError:
-        raise _Skip("unreadable") from None
-    if kind != 1:
-        raise _Skip("not Go")
-    if sizes != {side}:
-        raise _Skip("another size")
-    if any(any(node.get(name, ())) for node in nodes for name in ("AB", "AW", "AE")):
-        raise _Skip("set-up stones")
+def _trees(nodes: Iterator[_Node | None]) -> Iterator[_Tree]:
+    """Stray moves make a tree too, as does a surplus `)`. Other text between games is ignored."""
+    tree, previous = None, None
+    for node in nodes:
+        if tree and node and tree.ends_before(node):
+            tree.is_damaged |= node.is_damaged or not node.opens or bool(node.moves)
+            yield tree
+            tree = None
+        if not tree and node and (node.opens or node.is_header or node.moves):
+            tree = _Tree(node)
+        elif not (tree or node or previous):
+            tree = _Tree(_Node())
+        if tree and node:
+            tree.add(node)
+        elif tree:
+            tree.close()
+            if not tree.depth:
+                yield tree
+                tree = None
+        previous = node
+    if tree:
+        yield tree
+
+
+def _sections(trees: Iterator[_Tree]) -> Iterator[list[_Tree]]:
+    """Each tree that has a header, with those that follow it and have none."""
+    section: list[_Tree] = []
+    for tree in trees:
+        if section and tree.root.is_header:
+            yield section
+            section = []
+        section.append(tree)
+    if section:
+        yield section
+
+
+def _trusted(trees: Iterator[_Tree]) -> Iterator[_Tree | None]:
+    """Each tree that is a game, and None for each that is damaged or may be part of another.
+
+    A tree without a header looks just like a variation that has come loose from its game.
+    """
+    previous, has_variations = None, False
+    for section in _sections(trees):
+        first = section[0]
+        has_variations |= first.root.is_header and first.variations > 0
+        may_be_loose = has_variations or not all(tree.is_sound for tree in section)
+        for tree in section:
+            if tree.root.is_header:
+                yield tree if tree.is_sound and not _closed_early(section, previous) else None
+            elif tree.main_line:
+                yield None if may_be_loose else tree
+        previous = first
+
+
+def _closed_early(section: list[_Tree], previous: _Tree | None) -> bool:
+    """Whether a surplus `)` may have ended the main line, and is not a copy of some ending."""
+    game, *after = section
+    if not any(not tree.root.opens and not tree.depth for tree in after):
+        return False
+    # A copy may begin inside a comment that quotes moves, with their `]` escaped.
+    moves, stray = game.lines[0], [move for move in after[0].lines[0] if b"\\" not in move[1]]
+    rest = game.lines[1] if game.variations else stray
+    if not rest or rest[0][0] != MOVE[len(moves) % 2]:
+        return False
+    if not stray:  # Then only a variation that begins with the wrong colour gives it away.
+        return (len(moves) - game.forks[-1]) % 2 == 1
+    if previous and len(stray) >= LEAST_REPEAT and _has_ending(previous, stray):
+        return _has_ending(previous, moves + stray)  # A second copy of that game, and no ending.
+    return not _has_ending(game, stray)
+
+
+def _has_ending(tree: _Tree, moves: list[Move]) -> bool:
+    return any(line[-len(moves) :] == moves for line in tree.lines)
+
+
+def _moves(tree: _Tree | None, side: int) -> list[int]:
+    if tree is None:
+        raise _Skip(UNREADABLE)
+    _check_start([node.properties for node in tree.main_line], side)
     moves: list[int] = []
-    for colour, values in (
-        item for node in nodes for item in node.items() if item[0] in ("B", "W")
-    ):
+    for colour, text in tree.lines[0]:
         try:
-            point = sgf_properties.interpret_go_point(values[0].strip(), side)
+            point = sgf_properties.interpret_go_point(text.strip(), side)
         except ValueError:
             raise _Skip(ILLEGAL) from None
-        if colour != "BW"[len(moves) % 2]:
+        if colour != MOVE[len(moves) % 2]:
             raise _Skip("a move out of turn")
         moves.append(action_of(point, side))
     if not moves:
         raise _Skip("no moves")
     return moves
+
+
+def _check_start(nodes: list[dict[bytes, list[bytes]]], side: int) -> None:
+    """It must be Go on an empty board of this size."""
+    try:
+        kind = int(nodes[0].get(b"GM", [b"1"])[0])
+        sizes = {int(each) for each in nodes[0].get(b"SZ", [b"19"])[0].split(b":")}
+    except ValueError:
+        raise _Skip(UNREADABLE) from None
+    if kind != 1:
+        raise _Skip("not Go")
+    if sizes != {side}:
+        raise _Skip("another size")
+    if any(any(node[name]) for node in nodes for name in (b"AB", b"AW", b"AE") if name in node):
+        raise _Skip("set-up stones")

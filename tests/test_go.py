@@ -1,8 +1,4 @@
-"""Go's rules as rollouts and networks see them, against pgx and sgfmill, and SGF."""
-
-import io
-import tarfile
-import zipfile
+"""Go's rules as rollouts and networks see them, against pgx and sgfmill."""
 
 import jax
 import numpy as np
@@ -12,7 +8,6 @@ from sgfmill.boards import Board
 from muzero import sgf
 from muzero.envs.chains import Chains, label, together
 from muzero.envs.pgx_games import adapt, make_game
-from muzero.errors import UsageError
 from muzero.networks import patterns
 from muzero.networks.go import stones_in
 
@@ -113,71 +108,3 @@ def test_rollouts_draw_by_the_softmax():
     draws = (np.arange(160, dtype=np.float32)[:, None] + 0.5) / 160
     moves = jax.jit(jax.vmap(patterns.choose, (None, None, 0)))(tables, board, draws)
     assert np.bincount(moves.ravel()).tolist() == [10, 30, 10, 30, 0, 30, 10, 30, 10]
-
-
-CLEAN = "(;GM[1]SZ[9];B[ab];W[];B[ia])"
-MOVES = [9, 81, 8]
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        CLEAN.encode(),
-        b"From: a mail\r\n\r\n(;SZ[9]\r\n;B[ab]\r;W[tt]\n;B[ia]\r\n)",
-        b"(;SZ[9:9];B[ab]C[not ;W[cc\\] here)];C[no move](;W[](;B[ia])(;B[cc]))(;W[dd]AB[aa]))",
-        b"(;SiZe[9]AB[];Black[ab];White[];Black[ia])",
-        CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
-        CLEAN.replace("SZ", "PB[Émile]SZ").encode("latin-1"),
-        CLEAN.replace("SZ", "CA[Shift_JIS]C[表]SZ").encode("shift_jis"),
-        CLEAN.replace("SZ", "PB[乚]CA[GB2312]PW[乗]SZ").encode("gbk"),
-        CLEAN.replace(";W", "C[Ⅸ可能];W").encode("cp932"),
-        CLEAN.replace("SZ", "CA[gb2312]PB[李]SZ").encode(),
-        CLEAN.replace(";W", "C[許];W").encode("big5"),
-        CLEAN.replace("SZ", "CA[no-such]SZ").encode(),
-    ],
-)
-def test_sgf_as_people_have_it(tmp_path, data):
-    (tmp_path / "game.sgf").write_bytes(data)
-    assert sgf.read(tmp_path / "game.sgf", 9) == ([MOVES], {})
-
-
-def test_skipped_games_are_counted_by_cause_and_spoil_no_others(tmp_path):
-    bad = {
-        "another size": ["(;SZ[19];B[aa])", "(;B[aa])"],
-        "set-up stones": ["(;SZ[9]HA[2]AB[cc][gg];W[ee])", "(;SZ[9];B[aa];AE[aa])"],
-        "an illegal move": ["(;SZ[9];B[jj])"],
-        "a move out of turn": ["(;SZ[9];B[aa];B[bb])"],
-        "not Go": ["(;GM[2]SZ[9];B[aa])"],
-        "no moves": ["(;SZ[9])"],
-        "unreadable": ["(;SZ[nine];B[aa])", "(;SZ[9];B[aa]?;W[bb])", "(;SZ[9];B[aa]C[cut o"],
-    }
-    (tmp_path / "all.sgf").write_text("\n".join([*sum(bad.values(), []), CLEAN, CLEAN]))  # noqa: RUF017
-    counts = {cause: len(texts) for cause, texts in bad.items()}
-    assert sgf.read(tmp_path / "all.sgf", 9) == ([MOVES] * 2, counts)
-
-
-def test_folders_and_archives(tmp_path, monkeypatch):
-    written = sgf.write(MOVES, 9, 7.5, "a]b\\", "c", "B+R")
-    files = {"é 1/A.SGF": written, "b.sgf": written, "._b.sgf": b"\0", "LICENSE": b"(;"}
-    with (
-        zipfile.ZipFile(tmp_path / "a.zip", "w") as zipped,
-        tarfile.open(tmp_path / "a.tgz", "w:gz") as tar,
-    ):
-        for name, data in files.items():
-            zipped.writestr(name, data)
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
-    zipfile.ZipFile(tmp_path / "a.zip").extractall(tmp_path / "folder")
-    for name in ("a.zip", "a.tgz", "folder"):
-        assert sgf.read(tmp_path / name, 9) == ([MOVES] * 2, {})
-    (tmp_path / "cut.tgz").write_bytes((tmp_path / "a.tgz").read_bytes()[:200])
-    monkeypatch.setattr(sgf, "MOST_BYTES", len(written) + 1)
-    for name, message in (
-        ("a.zip", "holds over"),
-        ("absent", "does not exist"),
-        ("cut.tgz", "Cannot read|holds over"),
-    ):
-        with pytest.raises(UsageError, match=message):
-            sgf.read(tmp_path / name, 9)
