@@ -14,11 +14,11 @@ from jax import Array
 from muzero import config, search
 from muzero.agent import Agent
 from muzero.envs.compiled import CompiledEnv
-from muzero.envs.rules import ABSTRACT_KEY
 from muzero.envs.trial import try_out
 from muzero.errors import UsageError, suggest
 from muzero.evaluation.kept import KeptTrees
-from muzero.evaluation.table import Boards, Player
+from muzero.evaluation.table import Boards, Player, RandomPlayer
+from muzero.keys import abstract_key
 from muzero.models.base import Model
 from muzero.models.rules import BareRules
 from muzero.settings import setting
@@ -28,6 +28,7 @@ KINDS = ("rollout", "uct")
 MOST = 10**7  # Simulations or trials.
 MEMORY = 2**28  # Bytes of trees or rollouts at once. Fewer games are played together to fit.
 ROOM = 40_000  # Nodes of a timed tree, for each second. Handing a larger one over eats its time.
+LEAST_SECONDS = 0.02  # A shorter search is mostly overhead.
 SPARE = 0.05  # The share of its time that a search may leave unused.
 
 
@@ -56,7 +57,7 @@ class Order:
     options: Options
 
     @classmethod
-    def read(cls, name: object) -> "Order | None":
+    def read(cls, name: object) -> Order | None:
         kind, colon, rest = str(name).partition(":")
         if not (isinstance(name, str) and colon and kind in KINDS):
             return None
@@ -83,6 +84,7 @@ class Order:
 class Planner(Player):
     def __init__(self, order: Order, game: CompiledEnv, agent: Agent | None) -> None:
         self._order, self._options = order, order.options
+        self._game, self._agent = game, agent
         is_unknown = order.kind == "uct" and not agent and game.spec.players == 1
         if is_unknown and try_out(game.rules.env).chance:
             raise UsageError(
@@ -98,7 +100,7 @@ class Planner(Player):
         self._spent = 0.0  # Seconds, on moving the subtree along since the last move.
         self._root = jax.jit(self._root_of)
 
-        boards = Boards(*jax.eval_shape(lambda key: game.reset(key, 1), ABSTRACT_KEY))
+        boards = Boards(*jax.eval_shape(lambda key: game.reset(key, 1), abstract_key()))
         root = jax.tree.leaves(self._root.eval_shape(self._params, boards))
         node = sum(x.size * x.dtype.itemsize for x in root) + 32 * game.spec.num_actions
         self._count = order.count or MOST
@@ -112,6 +114,14 @@ class Planner(Player):
         self.most_at_once = (
             1 if order.seconds else min(max(MEMORY // (node * lanes), 1), Player.most_at_once)
         )
+
+    def cheaper(self, factor: int) -> Player:
+        """With its budget divided by `factor`. When none is left, it plays at random."""
+        count, seconds = self._order.count // factor, (self._order.seconds or 0) / factor
+        if not count and seconds < LEAST_SECONDS:
+            return RandomPlayer(self._game)
+        order = dataclasses.replace(self._order, count=count, seconds=seconds or None)
+        return Planner(order, self._game, self._agent)
 
     def begin(self) -> None:
         self._kept.forget()

@@ -19,6 +19,8 @@ from muzero.evaluation.table import Boards, Player, RandomPlayer
 from muzero.types import Params
 
 GTP = "gtp:"
+STEP = 8  # A player's budget over that of the next cheaper one. Each is compiled on its own.
+LEAST_SIMULATIONS = 16  # Fewer are not worth compiling beside the bare policy.
 Entrant = Agent | str | Path
 
 
@@ -36,6 +38,13 @@ class AgentPlayer(Player):
             self._params, key, self._position(boards), boards.timestep.legal, self._simulations
         )
         return self.decision.action
+
+    def cheaper(self, factor: int) -> Player | None:
+        """With its budget divided by `factor`, down to the bare policy."""
+        if not self._simulations:
+            return None
+        fewer = self._simulations // factor
+        return player_for(self._agent, fewer if fewer >= LEAST_SIMULATIONS else 0)
 
     def _position(self, boards: Boards) -> Any:
         return self._agent.model.position(boards.timestep.observation, boards.episodes.state)
@@ -70,6 +79,11 @@ class TreeKeeper(AgentPlayer):
 def player_for(agent: Agent, simulations: int | None = None) -> AgentPlayer:
     keeps = agent.config.algorithm == "alphago" and agent.config.search.kind == "puct"
     return (TreeKeeper if keeps and agent.budget(simulations) else AgentPlayer)(agent, simulations)
+
+
+def cheaper(player: Player) -> Player | None:
+    """The same player with a smaller budget, if it has one."""
+    return player.cheaper(STEP) if isinstance(player, AgentPlayer | Planner) else None
 
 
 def is_external(entrant: Entrant) -> bool:
@@ -130,4 +144,4 @@ def seat(
             return Planner(order, game, agent)
         return player_for(agent, simulations) if agent else RandomPlayer(game)
 
-    return game, list(map(player, entrants, orders, agents))
+    return game, list(map(player, entrants, orders, agents, strict=True))
