@@ -18,7 +18,7 @@ class Corridor(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self.position, self.goal = self.np_random.choice(self.LENGTH, 2, replace=False)
+        self.position, self.goal = self.np_random.choice(self.LENGTH, 2, replace=False).tolist()
         self.steps = 0
         return self._observe(), {}
 

@@ -10,10 +10,14 @@ from jax import Array
 
 from muzero.config import check
 from muzero.errors import UsageError
+from muzero.jax_settings import lenient
+from muzero.memory import device_bytes, host_bytes, require_room, tree_bytes
 from muzero.models.base import Model
 from muzero.models.rules import RulesModel
 from muzero.planning import plan
 from muzero.types import Decision, Observation, Params
+
+SMALL_SEARCH = 10**9  # Bytes, below which nobody asks how many are free.
 
 
 class Agent:
@@ -82,6 +86,7 @@ class Agent:
         """`act` as a pure function of the parameters."""
         return self.think(params, key, observations, legal, simulations, explore)[0]
 
+    @lenient()
     def think(
         self,
         params: Params,
@@ -94,6 +99,13 @@ class Agent:
     ) -> tuple[Decision, mctx.Tree | None]:
         """`decide`, with the tree that it searched."""
         root = self.model.root(params, observations)
+        if (needed := tree_bytes(root, simulations)) > SMALL_SEARCH:
+            require_room(
+                {"the search trees take {}, so lower simulations or the batch": needed},
+                device_bytes(jax.local_devices()[0]) or host_bytes(),
+            )
+        if legal is None and not self.config.knows_rules:
+            legal = self.model.spec.mask_in(self.model.spec.conform(observations))
         legal = None if legal is None else legal.astype(bool)
         if isinstance(self.model, RulesModel):
             allowed = self.model.rules.legal(root.embedding)

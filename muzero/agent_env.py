@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from muzero import trust
 from muzero.agent import Agent
 from muzero.config import check
 from muzero.envs import registry
@@ -29,10 +30,7 @@ def fitting(agent: Agent, env: str | registry.Factory | None) -> registry.Env:
 
 def fitting_env(config: Config, spec: Spec, source: str | registry.Factory | None) -> registry.Env:
     if source is None:
-        raise UsageError(
-            f"These weights name the environment {config.env!r}, and a weights file may not "
-            "choose code to run. If you trust it, name it yourself with --env."
-        )
+        raise UsageError(trust.refusal(config.env, "--env "))
     settings = replace(config.environment, max_steps=0)
     made = registry.make(source, settings, kwargs_optional=True)
     if made.spec != spec:

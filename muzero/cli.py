@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import io
 import json
 import os
 import platform
@@ -9,10 +10,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import muzero
 from muzero import config
 from muzero.errors import UsageError, exit_status, printable
+from muzero.files import user_path
 from muzero.settings import ATARI
 
 CACHE_BYTES = 2**30
@@ -21,6 +24,9 @@ PLAYERS = "a run, a weights file, pretrained:NAME, random, rollout:N, uct:N or g
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # What the locale cannot show is spelled out.
+            stream.reconfigure(errors="backslashreplace")
     options = parse(arguments)
     return exit_status(lambda: options.command(options))
 
@@ -35,6 +41,15 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
+class _Once(argparse.Action):
+    """Stores an argument, where argparse would let a second one win without a word."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, option: str | None = None) -> None:
+        if vars(options).setdefault("given", {}).setdefault(self.dest, value) != value:
+            parser.error(f"{option} is given twice. Keep one.")
+        setattr(options, self.dest, value)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="muzero", description=muzero.__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -42,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, function: object) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=function.__doc__, description=function.__doc__)
         added.set_defaults(command=function)
+        added.register("action", None, _Once)
         return added
 
     def add_settings(added: argparse.ArgumentParser) -> None:
@@ -68,6 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     add_cluster(resume)
 
     def add_play_options(added: argparse.ArgumentParser) -> None:
+        add_settings(added)
         added.add_argument("--env", help="where to play (default: where the agent was trained)")
         added.add_argument("--simulations", type=int, metavar="N", help="0 is the bare policy")
         added.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
@@ -90,8 +107,12 @@ def _parser() -> argparse.ArgumentParser:
     play.add_argument("player", metavar="PLAYER", help=PLAYERS)
     add_play_options(play)
     play.add_argument("--second", action="store_true", help="let the agent move first")
-    play.add_argument("--gif", type=_path, metavar="FILE", help="record it, with policy and value")
-    play.add_argument("--tree", type=_path, metavar="FILE", help="draw a search: .png, .svg, .pdf")
+    play.add_argument(
+        "--gif", type=user_path, metavar="FILE", help="record it, with policy and value"
+    )
+    play.add_argument(
+        "--tree", type=user_path, metavar="FILE", help="draw a search: .png, .svg, .pdf"
+    )
     play.add_argument("--moves", type=int, metavar="N", help="stop here, and draw the next search")
 
     report = command("report", _report)
@@ -159,9 +180,10 @@ def _evaluate(options: argparse.Namespace) -> None:
             simulations=options.simulations,
             seed=options.seed,
             max_steps=options.max_steps,
+            overrides=_overrides(options),
             quiet=False,
         )
-    names = ("mean", "stderr", "returns", "capped", "human_normalised")
+    names = ("mean", "stderr", "returns", "capped", "human_normalised", "distinct")
     figures = {name: value for name in names if (value := getattr(scores, name)) is not None}
     print(json.dumps(figures) if options.json else scores)
 
@@ -178,6 +200,7 @@ def _match(options: argparse.Namespace) -> None:
             simulations=options.simulations,
             seed=options.seed,
             sgf=options.sgf,
+            overrides=_overrides(options),
             quiet=False,
         )
     names: tuple[str, ...] = ("wins", "draws", "losses", "elo", "elo_interval", "distinct_games")
@@ -192,7 +215,12 @@ def _play(options: argparse.Namespace) -> None:
     _cache_compilations()
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Gymnasium draws off screen, with pygame.
     names = ("simulations", "seed", "second", "gif", "tree", "moves")
-    play(options.player, options.env, **{name: getattr(options, name) for name in names})
+    play(
+        options.player,
+        options.env,
+        overrides=_overrides(options),
+        **{name: getattr(options, name) for name in names},
+    )
 
 
 def _report(options: argparse.Namespace) -> None:
@@ -211,7 +239,13 @@ def _gtp(options: argparse.Namespace) -> None:
     from muzero.gtp import Engine
 
     _cache_compilations()
-    engine = Engine(options.player, options.env, options.simulations, options.seed)
+    engine = Engine(
+        options.player,
+        options.env,
+        options.simulations,
+        options.seed,
+        overrides=_overrides(options),
+    )
     for reply in engine.serve(line.decode(errors="replace") for line in sys.stdin.buffer):
         print(reply, end="", flush=True)
 
@@ -240,7 +274,9 @@ def _sweep(options: argparse.Namespace) -> None:
 def _presets(options: argparse.Namespace) -> None:
     """List the presets and shipped agents, or print one preset in full."""
     if options.name:
-        print(config.to_toml(config.read(options.name)), end="")
+        # TOML is UTF-8 in any locale.
+        text = config.to_toml(config.read(options.name))
+        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
         return
     print("Presets:")
     for name in config.preset_names():
@@ -251,8 +287,12 @@ def _presets(options: argparse.Namespace) -> None:
     )
 
 
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
+def _overrides(options: argparse.Namespace) -> dict[str, Any]:
+    """For a trained agent."""
+    overrides = config.parse_overrides(options.settings)
+    for key in overrides.keys() & {"seed", "env"}:
+        raise UsageError(f"{key}= is for training. Write --{key} {overrides[key]}.")
+    return overrides
 
 
 def _join_or_cache(options: argparse.Namespace) -> None:

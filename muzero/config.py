@@ -2,15 +2,18 @@
 
 import math
 import numbers
+import reprlib
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from muzero import literals, migrations
 from muzero.errors import UsageError, suggest
+from muzero.files import user_path
 from muzero.settings import ALPHAGO_STAGES, Config, Rule
+from muzero.trust import file_and_name
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
@@ -30,8 +33,8 @@ def schema(section: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, Rul
 
 SCHEMA = dict(schema(Config))
 KWARGS = "environment.kwargs"  # A table, whose keys are the user's.
-# Stored settings name every key. One that lacks these is from before they existed.
-IF_NOT_STORED = {"network.standardise": False}
+STORED_NONE = {"python": "None"}  # TOML has no such value.
+DEEPEST, LARGEST_FILE = 32, 2**22  # Levels of tables, lists or `extends`; bytes.
 
 
 def preset_names() -> list[str]:
@@ -46,14 +49,14 @@ def read(
     source: str | Path, overrides: Mapping[str, Any] | None = None, *, stored: bool = False
 ) -> Config:
     """The settings of a preset or TOML file, with overrides on top."""
-    values = _extend(_locate(str(source), Path()), _anchor(overrides or {}, Path()), ())
-    return build(values, stored=stored)
+    path = Path(source) if stored else _locate(str(source), Path())
+    return build(_extend(path, _anchor(overrides or {}), (), stored))
 
 
-def build(values: Mapping[str, Any], *, stored: bool = False) -> Config:
+def build(values: Mapping[str, Any]) -> Config:
     """Checked settings from nested or dotted keys. Those left out take their defaults."""
     config: Any = Config()
-    for key, value in ((IF_NOT_STORED if stored else {}) | flatten(values)).items():
+    for key, value in flatten(values).items():
         section, _, name = key.rpartition(".")
         change = {name: check(key, value)}
         if section == KWARGS:
@@ -82,39 +85,52 @@ def fixed_differences(first: Config, second: Config) -> list[str]:
 def to_toml(config: Config) -> str:
     import tomli_w  # The accelerator benchmark reads settings without it.
 
-    return tomli_w.dumps(asdict(config))
+    return tomli_w.dumps({"format": migrations.FORMAT} | _without_none(asdict(config)))
 
 
-def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
-    """Reads `key=value` arguments. Values are TOML, except that text needs no quotes."""
+def parse_overrides(
+    arguments: Iterable[str], known: Mapping[str, tuple[Any, Rule]] = SCHEMA
+) -> dict[str, Any]:
+    """Reads `key=value` arguments. Values are TOML or Python, and text needs no quotes."""
     overrides: dict[str, Any] = {}
     for argument in arguments:
         key, equals, text = argument.partition("=")
         if not equals:
             raise UsageError(f"{argument!r} is not a setting. Write key=value, such as seed=1.")
-        if key in PATHS:  # A folder may be called 2024.
-            overrides[key] = text
-            continue
-        overrides[key] = {"True": True, "False": False}.get(text, text)
-        with suppress(ValueError):
-            overrides[key] = float(text)  # TOML has no `.5`.
-        with suppress(tomllib.TOMLDecodeError):
-            overrides[key] = tomllib.loads(f"value = {text}")["value"]
+        if key.startswith(f"{KWARGS}."):
+            value = literals.as_argument(key, text)
+        else:
+            value = literals.as_setting(text, known[key][0] if key in known else None)
+        _add_new(overrides, flatten({key: value}))
     return overrides
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By dotted keys."""
+    _require_shallow(prefix.partition(".")[0], prefix.count("."))
     flat: dict[str, Any] = {}
     for key, value in values.items():
         is_table = isinstance(value, Mapping) and not f"{prefix}{key}".startswith(f"{KWARGS}.")
-        flat |= flatten(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
+        _add_new(flat, flatten(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value})
+    return flat
+
+
+def _anchor(values: Mapping[str, Any], folder: Path = Path()) -> dict[str, Any]:
+    """Flattens, and makes paths absolute so that a run resumes from anywhere."""
+    flat = flatten(values)
+    if isinstance(env := flat.get("env"), str) and (parts := file_and_name(env)):
+        flat["env"] = f"{(folder / parts[0]).resolve()}:{parts[1]}"
+    for key in PATHS:
+        path = flat.get(key)
+        if path and isinstance(path, str | Path) and not str(path).startswith(SHIPPED):
+            flat[key] = str((folder / user_path(path)).resolve())
     return flat
 
 
 def check(key: str, value: Any, name: str | None = None) -> Any:
     """The value in its setting's type, or an error that calls it `name`."""
     if key.rpartition(".")[0] == KWARGS:
-        return _check_storable(key, value)
+        return _check_storable(key, value, 0)
     if key == KWARGS:
         raise UsageError(f"{key} is a table. Write {key}.NAME=VALUE.")
     if key not in SCHEMA:
@@ -125,7 +141,8 @@ def check(key: str, value: Any, name: str | None = None) -> Any:
     if not get_args(kind):
         return check_one(name or key, value, kind, rule)
     if not isinstance(value, list | tuple) or not value:
-        raise UsageError(f"{key} must be a list of one or more numbers, like [8], not {value!r}.")
+        given = reprlib.repr(value)
+        raise UsageError(f"{key} must be a list of one or more numbers, like [8], not {given}.")
     return tuple(check_one(f"Each of {key}", item, get_args(kind)[0], rule) for item in value)
 
 
@@ -146,22 +163,44 @@ def check_one(name: str, value: Any, kind: type, rule: Rule) -> Any:
     else:
         expected, valid = "text" if kind is str else "true or false", isinstance(value, kind)
     if not valid:
-        raise UsageError(f"{name} must be {expected}, not {value!r}.")
+        raise UsageError(f"{name} must be {expected}, not {reprlib.repr(value)}.")
     return kind(value)
 
 
-def _check_storable(key: str, value: Any) -> Any:
+def _check_storable(key: str, value: Any, depth: int) -> Any:
     """The value as it will come back from TOML and JSON."""
+    _require_shallow(key, depth)
     if isinstance(value, list | tuple):
-        return [_check_storable(key, item) for item in value]
+        return [_check_storable(key, item, depth + 1) for item in value]
     if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
-        return {name: _check_storable(key, item) for name, item in value.items()}
-    if type(value) not in (bool, int, float, str):
+        table = {name: _check_storable(key, item, depth + 1) for name, item in value.items()}
+        return None if table == STORED_NONE else table
+    if value is not None and type(value) not in (bool, int, float, str):
         raise UsageError(
-            f"{key} must be text, a number, true or false, or a list or table of these, not "
-            f"{value!r}. Pass anything else in a function that makes the environment."
+            f"{key} must be text, a number, true, false or None, or a list or table of these, not "
+            f"{reprlib.repr(value)}. Pass anything else in a function that makes the environment."
         )
     return value
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_none(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_none, value))
+    return STORED_NONE if value is None else value
+
+
+def _require_shallow(name: str, depth: int) -> None:
+    if depth > DEEPEST:
+        raise UsageError(f"{name} is nested more than {DEEPEST} levels deep.")
+
+
+def _add_new(values: dict[str, Any], more: Mapping[str, Any]) -> None:
+    for key, value in more.items():
+        if values.setdefault(key, value) is not value and values[key] != value:
+            first, second = map(reprlib.repr, (values[key], value))
+            raise UsageError(f"{key} is given twice, as {first} and as {second}. Keep one.")
 
 
 def _check_together(config: Config) -> None:
@@ -190,7 +229,7 @@ def _check_together(config: Config) -> None:
 def _locate(source: str, folder: Path) -> Path:
     if source in preset_names():
         return PRESETS / f"{source}.toml"
-    path = folder / Path(source).expanduser()
+    path = folder / user_path(source)
     if path.is_file():
         return path
     raise UsageError(
@@ -199,40 +238,38 @@ def _locate(source: str, folder: Path) -> Path:
     )
 
 
-def _read_file(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+def _read_file(path: Path, extended_by: tuple[Path, ...], stored: bool) -> dict[str, Any]:
     if path.resolve() in extended_by:
         raise UsageError(f"{path} extends itself. Remove the circle of `extends`.")
     try:
-        values = _anchor(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
-        parent = values.pop("extends", None)
+        _require_shallow("extends", len(extended_by))
+        if path.stat().st_size > LARGEST_FILE:
+            raise UsageError(f"A config may have {LARGEST_FILE:,} bytes, and this has more.")
+        # A stored path keeps its own bytes, which need not be UTF-8.
+        table = tomllib.loads(path.read_text("utf-8-sig", "surrogateescape" if stored else None))
+        version, parent = migrations.format_of(table, is_stored=stored), table.get("extends")
+        values = flatten({key: x for key, x in table.items() if key not in ("format", "extends")})
+        values = _anchor(migrations.upgrade_settings(values, version), path.parent)
         values = {key: check(key, value) for key, value in values.items()}
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested more than {DEEPEST} levels deep.") from None
     except (UsageError, OSError) as error:
         raise UsageError(f"{path}: {error}") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
     if parent is None:
         return values
-    return _extend(_locate(str(parent), path.parent), values, (*extended_by, path.resolve()))
+    parent = _locate(check_one("extends", parent, str, Rule("")), path.parent)
+    return _extend(parent, values, (*extended_by, path.resolve()))
 
 
-def _extend(path: Path, changes: dict[str, Any], extended_by: tuple[Path, ...]) -> dict[str, Any]:
+def _extend(
+    path: Path, changes: dict[str, Any], extended_by: tuple[Path, ...], stored: bool = False
+) -> dict[str, Any]:
     """A preset's keyword arguments are for its own environment, and go when that does."""
-    values = _read_file(path, extended_by)
+    values = _read_file(path, extended_by, stored)
     if path.parent == PRESETS and changes.get("env", values.get("env")) != values.get("env"):
         values = {key: value for key, value in values.items() if not key.startswith(KWARGS)}
     return values | changes
-
-
-def _anchor(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Flattens, and makes paths absolute so that a run resumes from anywhere."""
-    flat = flatten(values)
-    file, _, name = str(flat.get("env")).rpartition(":")
-    if file.endswith(".py"):
-        flat["env"] = f"{(folder / Path(file).expanduser()).resolve()}:{name}"
-    for key in PATHS:
-        path = flat.get(key)
-        if path and isinstance(path, str | Path) and not str(path).startswith(SHIPPED):
-            flat[key] = str((folder / Path(path).expanduser()).resolve())
-    return flat

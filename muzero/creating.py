@@ -11,14 +11,18 @@ from muzero import weights
 from muzero.agent import Agent
 from muzero.envs import registry
 from muzero.errors import UsageError
+from muzero.jax_settings import lenient
+from muzero.keys import seed_halves, seed_key
 from muzero.loading import locate
 from muzero.models.base import Model
-from muzero.models.choice import make_model
+from muzero.models.choice import model_for
 from muzero.networks.modules import Networks
-from muzero.settings import Config
+from muzero.settings import FROM_PYTHON, Config
+from muzero.spaces import Spec
 from muzero.types import Params
 
 
+@lenient()
 def create(
     config: str | Path = "default",
     overrides: Mapping[str, Any] | None = None,
@@ -29,8 +33,8 @@ def create(
     """An untrained agent, for a loop of your own."""
     settings, env = read_settings(config, overrides, env, networks)
     made = registry.make(env or settings.env, settings.environment)
-    model = make_model(settings, made.spec, made.rules, networks)
-    params = inherited(model) or jax.jit(model.init)(jax.random.PRNGKey(settings.seed))
+    model = model_for(settings, made, networks, inherited_spec(settings))
+    params = inherited(model) or jax.jit(model.init)(seed_key(seed_halves(settings.seed)))
     return Agent(model, params, env or settings.env)
 
 
@@ -45,10 +49,14 @@ def read_settings(
     if isinstance(env, str):
         changes["env"], env = env, None
     elif env is not None:
-        changes["env"] = registry.FROM_PYTHON + getattr(env, "__name__", "factory")
+        changes["env"] = FROM_PYTHON + getattr(env, "__name__", "factory")
     if networks is not None:
         changes["network.kind"] = "custom"
     return configs.read(config, changes), env
+
+
+def inherited_spec(config: Config) -> Spec | None:
+    return weights.read(locate(config.start_from)).spec if config.start_from else None
 
 
 def inherited(model: Model) -> Params | None:
@@ -56,12 +64,12 @@ def inherited(model: Model) -> Params | None:
     config = model.config
     if not config.start_from:
         return None
-    path = locate(config.start_from)
-    theirs, spec, tensors = weights.read(path)
+    stored = weights.read(locate(config.start_from))
+    theirs, spec = stored.config, stored.spec
     if spec != model.spec:
         raise UsageError(f"{config.start_from} needs {spec}, but {config.env} has {model.spec}.")
     for key in configs.fixed_differences(theirs, config):
         if key.startswith("network."):
             value = getattr(theirs.network, key.removeprefix("network."))
             raise UsageError(f"{config.start_from} was trained with {key} = {value}. Set that too.")
-    return weights.as_params(model, tensors, path)
+    return stored.as_params(model)

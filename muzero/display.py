@@ -40,6 +40,12 @@ class Display:
         with suppress(OSError):
             self._console.print(printable(message), soft_wrap=True)
 
+    def warn(self, message: str) -> None:
+        """What even a quiet run has to say."""
+        was_quiet, self._console.quiet = self._console.quiet, False
+        self.say(message)
+        self._console.quiet = was_quiet
+
     def working_on(self, activity: str) -> None:
         self._bar.update(self._task, description=printable(activity))
         if not self._console.is_terminal:

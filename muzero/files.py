@@ -1,19 +1,26 @@
-"""Writes files so that a crash or a full disk leaves the old one whole."""
+"""Writes files so that a crash, a power cut or a full disk leaves the old one whole."""
 
 import os
 from pathlib import Path
 
+from muzero import portable
 from muzero.errors import UsageError
 
 
+def user_path(text: str | Path) -> Path:
+    """With `~` expanded. `Path.expanduser` would raise for a folder that is called `~draft`."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def write_whole(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name[-40:]}.partial")
     try:
         with partial.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        portable.replace(partial, path)
+        portable.sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)
 

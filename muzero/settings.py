@@ -1,5 +1,6 @@
 """Every setting, with its meaning and range. The values here are the `default` preset."""
 
+import itertools
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +9,8 @@ MAX_STEPS = 2_000_000_000  # Steps are counted in 32 bits.
 TABLE_OR_NETWORK = ("table", "network")
 ALPHAGO_STAGES = ("supervised", "rollout", "reinforced", "self_play", "value")
 ATARI = "atari:"
+FROM_PYTHON = "python:"  # Stands in a run's settings for a factory, which cannot be stored.
+LEFT_OUT = "<left out>"  # Stands in shared settings for a keyword argument that may be private.
 ATARI_FRAMES = 108_000  # Half an hour of play, the usual cap on a game.
 
 
@@ -53,6 +56,17 @@ class Environment:
     clip_rewards: bool = setting(
         False, "Learn from rewards clipped to [−1, 1]. Scores stay raw.", fixed=True
     )
+    recognise: bool = setting(
+        True,
+        "Play a few moves to tell boards and pixels from other numbers, whatever their type.",
+        fixed=True,
+    )
+    channels: str = setting(
+        "auto",
+        "Where a recognised board has its planes.",
+        choices=("auto", "first", "last"),
+        fixed=True,
+    )
     workers: bool = setting(False, "Gymnasium: each environment runs in a process of its own.")
     sticky_actions: float = setting(
         0.1, "Atari and MinAtar: the chance that the last action repeats.", high=1
@@ -65,7 +79,9 @@ class Environment:
     )
     crop_bottom: float = setting(0.0, "The same at the bottom.", high=0.4, fixed=True)
     grey: bool = setting(True, "Atari: grey frames, not RGB.", fixed=True)
-    noops: int = setting(30, "Atari: most idle frames, drawn at random, before a game.", high=1000)
+    noops: int = setting(
+        30, "Atari: a game begins with fewer idle frames than this, drawn at random.", high=1000
+    )
     life_loss: bool = setting(
         False, "Atari: value targets stop at a lost life, while the game goes on.", fixed=True
     )
@@ -74,7 +90,7 @@ class Environment:
         """Rewards as the learner sees them."""
         return reward.clip(-1, 1) if self.clip_rewards else reward
 
-    def resolved_for(self, env: object) -> "Environment":
+    def resolved_for(self, env: object) -> Environment:
         return replace(self, history=self.history or (4 if str(env).startswith(ATARI) else 1))
 
 
@@ -282,7 +298,11 @@ class Optimizer:
         fixed=True,
     )
     smallest_matrix: int = setting(
-        64, "Muon leaves anything narrower, such as output layers, to AdamW.", low=1, fixed=True
+        64,
+        "Muon updates dense layers that are at least this wide on both sides. Narrower ones, "
+        "biases and the kernels of convolutions are left to AdamW.",
+        low=1,
+        fixed=True,
     )
     batch: int = setting(128, "Unrolls per update; a multiple of `loss.starts`.", low=1, high=2**20)
     updates_per_step: float = setting(
@@ -403,7 +423,7 @@ class Config:
         fixed=True,
     )
     seed: int = setting(
-        0, "The same seed on the same CPU gives the same run.", high=2**31 - 1, fixed=True
+        0, "The same seed on the same CPU gives the same run.", high=2**63 - 1, fixed=True
     )
     steps: int = setting(
         200_000, "Budget in steps, summed over all environments; 0 is no limit.", high=MAX_STEPS
@@ -453,6 +473,7 @@ class Config:
         """Rows in one draw from replay: the starts, the last one's unroll, and its return."""
         return self.loss.starts + self.unroll + self.targets.steps
 
-    def is_spent(self, step: float, seconds: float) -> bool:
-        """Whether either budget has run out."""
-        return step >= (self.steps or MAX_STEPS) or 0 < self.minutes * 60 <= seconds
+    def spent(self, step: float, seconds: float) -> list[str]:
+        """The budgets that have run out."""
+        is_out = step >= (self.steps or MAX_STEPS), 0 < self.minutes * 60 <= seconds
+        return list(itertools.compress(("steps", "minutes"), is_out))

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
+from dataclasses import field as attribute
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from muzero.errors import UsageError
+from muzero.masks import mask_in
 from muzero.types import Observation
 
 SMALLEST_IMAGE = 8  # Anything narrower is read as a vector.
@@ -21,18 +24,37 @@ LEAST_PIXEL_SPREAD = 16  # Of 255. A still scene would otherwise magnify its fir
 
 @dataclass(frozen=True)
 class Field:
-    """One array of an observation. With `classes`, each entry is a category from `start` up."""
+    """One array of an observation. With `classes`, each entry is a category from `start` up.
+
+    The last three say how an agent reads it, so they make no difference to what fits that agent.
+    """
 
     shape: tuple[int, ...]
     dtype: str
     classes: int = 0
     start: int | tuple[int, ...] = 0
-    pixels: bool = False  # Intensities from 0 to 255.
+    pixels: bool = attribute(default=False, compare=False)  # Intensities from 0 to 255.
+    flags: bool = attribute(default=False, compare=False)  # 0 or 1, though not as booleans.
+    channels_first: bool = attribute(default=False, compare=False)  # Encoding moves them last.
+
+    @property
+    def is_flags(self) -> bool:
+        return self.flags or self.dtype == "bool"
+
+    @property
+    def encoded_shape(self) -> tuple[int, ...]:
+        return (*self.shape[1:], self.shape[0]) if self.channels_first else self.shape
+
+    @property
+    def plane(self) -> tuple[int, int] | None:
+        """The axes of its rows and columns, if it is an image."""
+        plane = image_axes(self.encoded_shape)
+        return (-2, -1) if plane and self.channels_first else plane
 
     @property
     def varies(self) -> bool:
         """Whether it holds quantities, and not categories or flags."""
-        return not self.classes and self.dtype != "bool"
+        return not (self.classes or self.is_flags)
 
 
 def image_axes(shape: tuple[int, ...]) -> tuple[int, int] | None:
@@ -59,18 +81,33 @@ class Spec:
     def is_board(self) -> bool:
         """Whether this is a game for two, seen as [rows, columns, planes] of flags."""
         field = self.observation
-        flags = isinstance(field, Field) and field.dtype == "bool" and len(field.shape) == 3
+        flags = isinstance(field, Field) and field.is_flags and len(field.shape) == 3
         return flags and self.players == 2
 
     @property
     def is_go(self) -> bool:
         """Whether it is seen as pgx shows Go, with an action for each point and one to pass."""
         side = math.isqrt(self.num_actions)
-        is_seen_so = self.is_board and self.observation.shape == (side, side, GO_PLANES)
+        is_seen_so = self.is_board and self.observation.encoded_shape == (side, side, GO_PLANES)
         return is_seen_so and self.num_actions == side**2 + 1
 
-    def blank(self, batch: int) -> Observation:
-        return jax.tree.map(lambda f: np.zeros((batch, *f.shape), f.dtype), self._stacked)
+    def remarks(self) -> list[str]:
+        """How it reads an observation, where a user might expect otherwise."""
+        return [
+            f"An observation of shape {field.shape} is read as flags"
+            + f", in {field.shape[0]} planes that come first" * field.channels_first
+            + ". environment.recognise and environment.channels change that."
+            for field in jax.tree.leaves(self.observation)
+            if field.flags or field.channels_first
+        ]
+
+    def mask_in(self, observations: Observation) -> Any:
+        """The legal actions, if they are part of the observations."""
+        frame = self.newest(observations)
+        return mask_in(frame[0] if isinstance(frame, tuple) else frame)
+
+    def blank(self, batch: int, xp: ModuleType = np) -> Observation:
+        return jax.tree.map(lambda f: xp.zeros((batch, *f.shape), f.dtype), self._stacked)
 
     def newest(self, observations: Observation) -> Observation:
         """The latest frame of each."""
@@ -86,7 +123,7 @@ class Spec:
         `moments` has that structure too, with a mean and a variance for each field that `varies`.
         """
         if self.is_board:
-            return jnp.asarray(self.conform(observations), jnp.float32)
+            return _as_flags(self.observation, self.conform(observations))
         if moments is None:
             moments = jax.tree.map(lambda _: None, self.observation)
         return jax.tree.map(_encode, self.observation, self.conform(observations), moments)
@@ -100,7 +137,7 @@ class Spec:
         return {**asdict(self), "observation": _dump(self.observation)}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Spec":
+    def from_json(cls, stored: dict[str, Any]) -> Spec:
         return cls(**{**stored, "observation": _parse(stored["observation"])})
 
 
@@ -140,22 +177,32 @@ def _encode(field: Field, array: jax.Array, moments: jax.Array | None) -> jax.Ar
         one_hot = jax.nn.one_hot(array - start, field.classes, dtype=jnp.float32)
         # A long list of categories would otherwise pass for an image.
         return one_hot.reshape(*array.shape[:-1], -1) if len(field.shape) == 1 else one_hot
+    if field.is_flags:
+        array = _as_flags(field, array)
+        if len(field.shape) != 3:
+            return array
+        # A lone cell in one plane counts as much as a crowd in another.
+        plane = image_axes(field.encoded_shape) or (-3, -2)
+        return array * jax.lax.rsqrt(abs(array).mean(plane, keepdims=True) + 1e-3)
     array = jnp.asarray(array, jnp.float32)
-    if field.varies and moments is not None:
+    if moments is not None:
         return _standardise(field, array, *jax.lax.stop_gradient(moments))
     if field.pixels:
         return array / 255
-    if field.varies:
-        return jnp.arcsinh(array)  # Compresses large readings, and leaves small ones as they are.
-    if len(field.shape) == 3:  # A lone cell in one plane counts as much as a crowd in another.
-        plane = image_axes(field.shape) or (-3, -2)
-        return array * jax.lax.rsqrt(array.mean(plane, keepdims=True) + 1e-3)
-    return array
+    return jnp.arcsinh(array)  # Compresses large readings, and leaves small ones as they are.
+
+
+def _as_flags(field: Field, array: jax.Array) -> jax.Array:
+    """A number other than 0 or 1, which random play never showed, keeps its information."""
+    array = jnp.asarray(array, jnp.float32)
+    if field.flags:
+        array = array.clip(0, 1) + jnp.arcsinh(array - array.clip(0, 1))
+    return jnp.moveaxis(array, -3, -1) if field.channels_first else array
 
 
 def _standardise(field: Field, array: jax.Array, mean: jax.Array, variance: jax.Array) -> jax.Array:
     """An image loses its background, and has one scale for each channel."""
-    if plane := image_axes(field.shape):
+    if plane := field.plane:
         variance = variance.mean(plane, keepdims=True)
     if field.pixels:
         return (array - mean) / jnp.maximum(jnp.sqrt(variance), LEAST_PIXEL_SPREAD)

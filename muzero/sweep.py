@@ -14,6 +14,7 @@ import psutil
 from scipy.special import stdtrit
 
 from muzero import config as configs
+from muzero import portable
 from muzero.envs.atari_scores import human_normalised
 from muzero.errors import Interrupted, RunError, UsageError, printable
 from muzero.folder import RunFolder
@@ -81,7 +82,9 @@ def _check(folder: RunFolder, config: Config) -> None:
 
 def _is_done(folder: RunFolder, config: Config) -> bool:
     rows = read_metrics(folder.metrics)
-    return final_score(rows) is not None and config.is_spent(rows[-1]["step"], rows[-1]["seconds"])
+    return final_score(rows) is not None and bool(
+        config.spent(rows[-1]["step"], rows[-1]["seconds"])
+    )
 
 
 def _train_all(waiting: list[tuple[RunFolder, Config]], jobs: int) -> None:
@@ -98,7 +101,8 @@ def _train_all(waiting: list[tuple[RunFolder, Config]], jobs: int) -> None:
                 time.sleep(0.1)
         finally:
             for _, process in running.values():
-                process.terminate()  # It saves.
+                portable.ask_to_stop(process)  # It saves.
+            for _, process in running.values():
                 process.wait()
     if signals:
         raise Interrupted("Stopped and saved. The same command goes on.", signals[0])
@@ -128,7 +132,8 @@ def _launch(folder: RunFolder, config: Config, slot: int, jobs: int) -> subproce
     _announce(folder, config)
     with (folder.path / LOG).open("ab") as log:
         command = [sys.executable, "-m", "muzero", "resume", str(folder.path.resolve())]
-        process = subprocess.Popen(command, stdout=log, stderr=log)
+        command.append(f"env={config.env}")  # The user has named it, in giving us the config.
+        process = subprocess.Popen(command, stdout=log, stderr=log, **portable.stoppable())
     # Runs side by side are faster on cores of their own. macOS cannot assign cores.
     with suppress(AttributeError):
         cores = psutil.Process().cpu_affinity()
@@ -138,12 +143,15 @@ def _launch(folder: RunFolder, config: Config, slot: int, jobs: int) -> subproce
 
 def _report(folder: RunFolder, process: subprocess.Popen) -> None:
     if process.returncode:
-        log = (folder.path / LOG).read_text(errors="replace").strip()
+        log = (folder.path / LOG).read_text("utf-8", "replace").strip()
         cause = log.rpartition("\n")[2].removeprefix("muzero: ")
         raise (UsageError if process.returncode == 2 else RunError)(f"{folder.path}: {cause}")
 
 
 def _summarise(name: str, config: Config, folders: list[RunFolder]) -> Row:
+    for folder in folders:
+        if not folder.metrics.exists():
+            raise RunError(f"{folder.path} was moved while it trained. Its {LOG} says where to.")
     finals = [read_metrics(folder.metrics)[-1] for folder in folders]
     scores = [row["eval_return"] for row in finals]
     human = human_normalised(config.env, statistics.fmean(scores))

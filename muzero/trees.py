@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import numpy as np
 
 
 def named_leaves(tree: Any) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def rebuild(like: Any, stored: dict[str, Any]) -> Any:
 def first_misfit(like: Any, stored: dict[str, Any]) -> str | None:
     """Describes the first stored array that the tree `like` has no place for, or lacks."""
     wanted, found = (
-        {name: f"of shape {tuple(array.shape)}" for name, array in arrays.items()}
+        {name: f"{_kind(array)} of shape {tuple(array.shape)}" for name, array in arrays.items()}
         for arrays in (named_leaves(like), stored)
     )
     for name in wanted | found:
@@ -31,3 +32,8 @@ def first_misfit(like: Any, stored: dict[str, Any]) -> str | None:
                 f"{name} is {found.get(name, 'absent')} but should be {wanted.get(name, 'absent')}"
             )
     return None
+
+
+def _kind(array: Any) -> str:
+    """Not its width, which depends on whether JAX has 64 bits turned on."""
+    return "floats" if jax.dtypes.issubdtype(array.dtype, np.floating) else "whole numbers"

@@ -20,6 +20,12 @@ def compilation_cache(tmp_path_factory):
         jax.config.update(name, value)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def trusted_files(tmp_path_factory):
+    """The files that tests name are not remembered as the user's."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(autouse=True)
 def quick_compilation(request, monkeypatch):
     """Most tests spend their time compiling, so XLA optimises only for those marked `optimised`."""

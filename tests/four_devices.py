@@ -87,12 +87,12 @@ def test_only_sums_cross_between_devices_and_replay_is_never_copied(played):
 def test_a_run_moves_to_fewer_devices_with_all_that_it_had(played, tmp_path):
     driver, state = played
     checkpoints.save(tmp_path, driver.to_store(state), 0)
-    before = named_leaves(state.with_priorities(None))
+    before = named_leaves(state.with_priorities(None).with_tally(None))
     ranks = np.asarray(state.learner.priorities.levels[0]).reshape(4, 32, 2)
     for devices, place in ((1, "auto"), (2, "auto"), (4, "host")):
         other = prepare(config.build(ON_JAX | {"devices": devices, "replay.place": place}))
         restored, _ = other.restore(checkpoints.latest(tmp_path))
-        for name, leaf in named_leaves(restored.with_priorities(None)).items():
+        for name, leaf in named_leaves(restored.with_priorities(None).with_tally(None)).items():
             np.testing.assert_array_equal(leaf, before[name])
         assert len(restored.score.devices()) == devices
         holders = len(restored.replay.rows.action.devices())

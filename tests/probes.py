@@ -1,6 +1,9 @@
 """Tiny environments whose true values are known."""
 
 import os
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import gymnasium
 import jax
@@ -117,3 +120,28 @@ def fixed_lengths(*lengths):
             return np.float32([self.count]), 1.0, self.count == self.length, False, {}
 
     return Fixed
+
+
+class Vast(Counter):
+    def observe(self, state):
+        return jnp.full(2 * 10**7, state["count"], jnp.float32)
+
+
+class Hangs(fixed_lengths(1000)):
+    """From its 30th step it is stuck, in the way that `how` says, and creates the file `mark`."""
+
+    def __init__(self, how, mark):
+        super().__init__()
+        self.how, self.mark = how, mark
+
+    def step(self, action):
+        while self.count == 30:
+            with suppress(BaseException):
+                if self.how == "compiled":
+                    spin = jax.jit(lambda x: jax.lax.while_loop(lambda x: x > 0, abs, x))
+                    spin(0)
+                    Path(self.mark).touch()
+                    int(spin(1))
+                Path(self.mark).touch()
+                time.sleep(100)
+        return super().step(action)

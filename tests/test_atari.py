@@ -1,4 +1,5 @@
 import sys
+from contextlib import closing
 
 import gymnasium
 import jax
@@ -12,6 +13,7 @@ from muzero import config
 from muzero.agent import Agent
 from muzero.envs import registry
 from muzero.envs.atari_scores import human_normalised
+from muzero.evaluation.scores import Scores
 from muzero.metrics import read_metrics
 from muzero.settings import Environment
 from muzero.training import tally
@@ -19,6 +21,27 @@ from muzero.training.assembly import prepare
 from tests.support import KEY, advanced, random_model
 
 SMALL = {"environment.frame_size": 16, "environment.count": 2, "replay.warmup": 10**6}
+
+pytestmark = pytest.mark.skipif(sys.version_info >= (3, 15), reason="ale-py has no build for it")
+
+
+def test_a_game_begins_with_fewer_idle_frames_than_noops():
+    with closing(registry.make("atari:Pong", Environment(noops=3, history=1)).vector(1)) as envs:
+        idle = {int(envs.reset(seed=[n])[1]["episode_frame_number"][0]) for n in range(20)}
+    assert idle == {0, 1, 2}
+
+
+def test_a_game_that_is_played_twice_counts_once_in_the_interval():
+    settings = SMALL | {
+        "env": "atari:Pong",
+        "environment.noops": 2,
+        "environment.sticky_actions": 0,
+    }
+    scores = muzero.evaluate(
+        muzero.create("default", settings), episodes=12, simulations=0, max_steps=200
+    )
+    assert 1 <= scores.distinct <= 2 and "distinct" in str(scores)
+    assert Scores([0, 2] * 50, 0, distinct=2).stderr == Scores([0, 2], 0).stderr == 1
 
 
 def test_all_26_games_of_the_benchmark_start_and_step():

@@ -4,8 +4,10 @@ import pty
 import subprocess
 import sys
 import tomllib
+from types import SimpleNamespace
 
 import jax
+import psutil
 import pytest
 
 from muzero.cli import main
@@ -30,6 +32,20 @@ from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
         ("train cartpole env=PROBES:Romms", "Did you mean 'Rooms'"),
         ("train cartpole env=PROBES:fixed_lengths", "is not a Gymnasium or pgx environment"),
         ("train minatar_breakout replay.capacity=1e12", "replay takes 429,000.0 GB"),
+        ("train cartpole seed=1 --out a seed=2", "seed is given twice"),
+        ("train cartpole optimizer.batch=1e6 network.hidden=1024", "lower optimizer.batch"),
+        ("train cartpole environment.count=1e6", "environment.count"),
+        (
+            "train cartpole environment.count=1e5 replay.capacity=2e6 environment.workers=true",
+            "lower environment.count",
+        ),
+        ("train default search.simulations=1e5 environment.count=4096", "lower search.simulations"),
+        ("train default network.hidden=16384 network.layers=64", "lower network.hidden"),
+        ("train default env=PROBES:Vast", "One observation takes 80 MB"),
+        ("train alphago9 optimizer.batch=1e6", "lower optimizer.batch"),
+        ("eval pretrained:go9 --simulations 100000 --episodes 256", "lower simulations"),
+        ("eval pretrained:cartpole network.latent=3", "cannot change"),
+        ("eval pretrained:cartpole seed=3", "Write --seed 3"),
         ("resume nowhere", "not a run folder"),
         ("eval nowhere", "does not exist"),
         ("eval .", "not a saved run"),
@@ -45,6 +61,7 @@ def test_a_mistake_exits_2_before_compiling_or_writing(
     arguments, message, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=16e9))
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *_: pytest.fail("It compiled."))
     assert main([word.replace("PROBES", str(PROBES)) for word in arguments.split()]) == 2
     assert message in capsys.readouterr().err
@@ -103,6 +120,20 @@ def test_presets_lists_and_prints(capsys):
     assert "minatar_breakout" in listing and "pretrained:cartpole" in listing
     assert main(["presets", "paper"]) == 0
     assert tomllib.loads(capsys.readouterr().out)["search"]["pb_c_base"] == 19652
+
+
+def test_an_option_with_two_values_is_refused(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["eval", "pretrained:cartpole", "--episodes", "1", "--episodes", "2"])
+    assert "--episodes is given twice" in capsys.readouterr().err
+
+
+def test_text_that_the_locale_lacks_is_printed(tmp_path):
+    (tmp_path / "mine.toml").write_text('environment.kwargs.name = "碁 é"', encoding="utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    shown = run_command("presets", tmp_path / "mine.toml", env=ascii_only, check=True).stdout
+    assert tomllib.loads(shown)["environment"]["kwargs"] == {"name": "碁 é"}
+    assert "on 9\\xd79" in run_command("presets", env=ascii_only, check=True).stdout
 
 
 def test_importing_is_silent_light_and_changes_no_jax_setting():

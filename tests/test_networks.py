@@ -13,7 +13,9 @@ from muzero.networks.glimpses import Glimpses, profiles, window
 from muzero.networks.heads import Categorical, squash, two_hot, unsquash
 from muzero.objectives import targets
 from muzero.objectives.loss import unrolled_loss
+from muzero.settings import Optimizer
 from muzero.spaces import Field, Spec
+from muzero.training import optimizers
 from tests.support import KEY, random_model, random_rows
 
 
@@ -196,3 +198,27 @@ def test_a_value_prefix_gives_single_rewards_and_restarts_after_an_unroll():
             latent, reward, _ = model.dynamics(params, latent, action)
             total += reward
             assert_allclose(total, prefix[:, 0], atol=1e-6)
+
+
+def test_bfloat16_leaves_the_output_layers_weights_as_they_are():
+    model, params = random_model({"network.precision": "bfloat16"})
+    fine = np.float32([1, 1 + 2**-12, 1 + 2**-11])  # All are 1 in bfloat16.
+    networks = params["networks"]
+    for layer in (networks["prediction"]["policy"], networks["dynamics"]["discount"]):
+        layer.update(kernel=0 * layer["kernel"], bias=fine)
+    latent = np.ones((1, 8), np.float32)
+    assert model.predict(params, latent).policy_logits[0].tolist() == fine.tolist()
+    assert model.apply_g(params, latent, np.zeros(1, int), None)[2][0].tolist() == fine.tolist()
+
+
+def test_muon_leaves_to_adam_what_its_setting_says():
+    """Adam's first step is the sign of the gradient, and Muon's is not."""
+    shapes = {"dense": (8, 8), "narrow": (8, 7), "bias": (8,), "convolution": (3, 3, 8, 8)}
+    params = {
+        name: np.random.default_rng(0).normal(size=x).astype(np.float32)
+        for name, x in shapes.items()
+    }
+    muon = optimizers.direction(Optimizer(kind="muon", smallest_matrix=8, weight_decay=0))
+    steps, _ = jax.jit(muon.update)(params, muon.init(params), params)
+    assert [name for name, x in steps.items() if abs(x).std() > 0.01] == ["dense"]
+    assert "convolutions are left to AdamW" in config.SCHEMA["optimizer.smallest_matrix"][1].meaning

@@ -10,7 +10,9 @@ import time
 
 import chex
 import numpy as np
+import psutil
 import pytest
+from orbax.checkpoint import StandardCheckpointer
 from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -19,7 +21,7 @@ from muzero.metrics import read_metrics
 from muzero.training import checkpoints
 from muzero.training.assembly import prepare
 from tests.probes import Spoils, fixed_lengths
-from tests.support import CATCH, ROOT, TINY, command, run_command, words
+from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
 
 pytestmark = pytest.mark.optimised
 
@@ -79,7 +81,9 @@ def test_signals_and_crashes_end_bit_for_bit_like_an_unbroken_run(tmp_path, laun
     process = launch("train", "default", *words(RUN), "--out", folder)
     for number in (signal.SIGINT, signal.SIGTERM):
         wait_for(lambda: logged() > saved_step(folder), process)
-        process.send_signal(number)
+        for _ in range(1 + (number == signal.SIGTERM)):  # As `timeout` sends it.
+            process.send_signal(number)
+            time.sleep(0.01)
         message = process.communicate()[1]
         assert process.returncode == 128 + number
         assert f"muzero resume '{folder}'" in message and "Traceback" not in message
@@ -102,7 +106,26 @@ def test_signals_and_crashes_end_bit_for_bit_like_an_unbroken_run(tmp_path, laun
         metrics.write('{"step": 19')
     muzero.resume(folder, {"output.checkpoint_seconds": 60})
     assert_same_run(folder, unbroken)
-    assert len(list(folder.glob("checkpoints/*"))) == 1
+    assert len(list(folder.glob("checkpoints/*"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("how", "number"),
+    [("compiled", signal.SIGTERM), ("asleep", signal.SIGINT), ("in a worker", signal.SIGTERM)],
+)
+def test_a_second_signal_ends_a_run_whose_step_never_returns(tmp_path, launch, how, number):
+    settings = TINY | {"env": f"{PROBES}:Hangs", "environment.workers": "worker" in how}
+    settings |= {"environment.kwargs.how": how, "environment.kwargs.mark": tmp_path / "stuck"}
+    settings |= {"environment.count": 1}
+    process = launch("train", "default", *words(settings), "--out", tmp_path / "run")
+    wait_for((tmp_path / "stuck").exists, process)
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(number)
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(0.5)
+    process.send_signal(number)
+    assert "Traceback" not in process.communicate(timeout=120)[1]  # Its children hold that pipe.
+    assert process.returncode == 128 + number and bool(children) == ("worker" in how)
 
 
 def test_a_run_without_a_checkpoint_resumes_from_the_start_and_its_config_repeats_it(
@@ -167,7 +190,7 @@ def test_minutes_end_a_run_without_a_step_limit(tmp_path):
     muzero.train("default", RUN | {"steps": 0, "minutes": 0.1}, out=tmp_path)
     _, seconds = checkpoints.restore(
         checkpoints.latest(tmp_path / "checkpoints"),
-        prepare(muzero.load(tmp_path).config).abstract_state,
+        prepare(muzero.load(tmp_path).config).abstract_state.with_tally(None),
     )
     assert seconds >= 6
 
@@ -247,7 +270,9 @@ def test_a_hosted_run_resumes_after_a_fault_without_joining_episodes(tmp_path, f
         muzero.resume(tmp_path)
     cut = saved_step(tmp_path) // 4
     muzero.resume(tmp_path, env=fixed_lengths(1000))
-    stored = checkpoints.checkpointer().restore(checkpoints.latest(tmp_path / "checkpoints"))
+    stored = StandardCheckpointer().restore(
+        checkpoints.latest(tmp_path / "checkpoints") / "default"
+    )
     counts, final = stored["replay.rows.observation"][:, 0, 0], stored["replay.rows.final"][:, 0]
     assert counts[1 : cut + 4].tolist() == [*range(cut + 1), 0, 1]
     assert np.flatnonzero(final).tolist() == [0, cut + 1]

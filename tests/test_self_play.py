@@ -45,9 +45,7 @@ def run(tmp_path_factory):
 
 def saved_state(run, driver=None):
     driver = driver or prepare(config.build(ZERO))
-    return driver, checkpoints.restore(
-        checkpoints.latest(run / "checkpoints"), driver.abstract_state
-    )[0]
+    return driver, driver.restore(checkpoints.latest(run / "checkpoints"))[0]
 
 
 def same(first, second):

@@ -62,10 +62,9 @@ def test_workers_play_the_same_episodes_outlive_signals_and_report_faults(tmp_pa
 
 def test_a_program_that_leaves_its_workers_open_still_ends():
     program = """
-import functools
-from muzero.envs.gymnasium_envs import make_registered, vectorise
+from muzero.envs import registry
 from muzero.settings import Environment
-envs = vectorise(functools.partial(make_registered, "CartPole-v1"), Environment(workers=True), 1)
+envs = registry.make("gymnasium:CartPole-v1", Environment(workers=True)).vector(1)
 print(envs.reset(seed=0)[0].shape)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)

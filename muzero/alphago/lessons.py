@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from muzero.alphago.games import Examples
-from muzero.envs.rules import draw_key
+from muzero.keys import draw_key
 from muzero.models.alphago import AlphaGoModel
 from muzero.networks import patterns
 from muzero.objectives.symmetries import Symmetries

@@ -1,7 +1,7 @@
 """Runs AlphaGo's stages in order, each on its share of the budget, and then tries the search."""
 
+import itertools
 import math
-import shlex
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -20,10 +20,11 @@ from muzero.display import Display
 from muzero.envs.compiled import CompiledEnv
 from muzero.errors import RunError, UsageError
 from muzero.evaluation import gtp_player
-from muzero.evaluation.matches import against_bare_policy, contest
+from muzero.evaluation.matches import Match, against_bare_policy, contest
 from muzero.evaluation.scoresheet import Scoresheet
 from muzero.evaluation.table import Table
 from muzero.folder import RunFolder
+from muzero.keys import seed_halves
 from muzero.models.alphago import AlphaGoModel
 from muzero.settings import ALPHAGO_STAGES, MAX_STEPS
 from muzero.training import checkpoints, tally
@@ -42,7 +43,7 @@ def find_records(model: AlphaGoModel) -> Records | None:
     """The user's games, read before anything is written. None if GNU Go is to record some."""
     if model.config.games:
         return Records.read(model, Path(model.config.games))
-    if not gtp_player.find(shlex.split(TEACHER)[0]):
+    if not gtp_player.find(TEACHER.split()[0]):
         raise UsageError(
             "AlphaGo learns from recorded games. Name some with games=PATH (an SGF file, or a "
             "folder or archive of them), or install GNU Go (`apt install gnugo`) to record some."
@@ -58,7 +59,7 @@ def restore(stages: Stages, checkpoint: Path) -> tuple[Work, float]:
         for part in ("train", "test")
         if f"{part}.0.action" in stored
     }
-    like = jax.eval_shape(stages.first, 0)._replace(moves=stored["moves"], **parts)
+    like = jax.eval_shape(stages.first, seed_halves(0))._replace(moves=stored["moves"], **parts)
     return checkpoints.restore(checkpoint, like)
 
 
@@ -84,15 +85,16 @@ class Pipeline(Keeper):
     def _restore(self, checkpoint: Path) -> tuple[Work, float]:
         return restore(self._stages, checkpoint)
 
-    def _is_spent(self, work: Work, seconds: float) -> bool:
-        return all(self._is_over(stage, work) for stage in ALPHAGO_STAGES)
+    def _spent(self, work: Work, seconds: float) -> list[str]:
+        each = [self._spent_in(stage, work) for stage in ALPHAGO_STAGES]
+        return list(dict.fromkeys(itertools.chain(*each))) if all(each) else []
 
-    def _is_over(self, stage: str, work: Work) -> bool:
+    def _spent_in(self, stage: str, work: Work) -> list[str]:
         # The value network needs something to learn from, however small the budget.
         if not work.done[stage] or (stage == "self_play" and not work.train):
-            return False
+            return []
         share = self._shares[stage]
-        return self.config.is_spent(work.done[stage] / share, work.spent[stage] / share)
+        return self.config.spent(work.done[stage] / share, work.spent[stage] / share)
 
     def _work(self, restored: Work | None, stack: ExitStack) -> Work:
         self._open_log(restored, stack)
@@ -100,7 +102,7 @@ class Pipeline(Keeper):
         if restored:
             work, records = restored, Records.of(self.model, restored.moves, Counter(), "the run")
         else:
-            work = jax.device_get(jax.jit(self._stages.first)(self.config.seed))
+            work = jax.device_get(jax.jit(self._stages.first)(seed_halves(self.config.seed)))
             if not (found := self._records or find_records(self.model) or self._record()):
                 return work
             records = found
@@ -125,7 +127,11 @@ class Pipeline(Keeper):
         count = len(sgf.read(path, go.side)[0]) if path.exists() else 0
         deadline = RECORDING_SHARE * self._last_second
         self.display.say(f"GNU Go is recording games in {path}. Stronger ones teach more.")
-        sheet = Scoresheet(path, go, ("GNU Go", "GNU Go"))
+
+        def keep(games: Match) -> None:
+            self._follow()
+            Scoresheet(self.folder.games, go, ("GNU Go", "GNU Go")).add(games)
+
         with suppress(Stopped):
             while not count or (count < wanted and self.seconds < deadline):
                 seeds = np.random.default_rng((self.config.seed, count)).integers(1, 2**31, size=2)
@@ -136,14 +142,14 @@ class Pipeline(Keeper):
                     self.display, max(wanted, 1), lambda: bool(self._signals), count
                 )
                 seed = (self.config.seed, count)
-                contest(self._table, (first, second), RECORDED_AT_ONCE, seed, progress, sheet.add)
+                contest(self._table, (first, second), RECORDED_AT_ONCE, seed, progress, keep)
                 count += RECORDED_AT_ONCE
-            return Records.read(self.model, path)
+            return Records.read(self.model, self.folder.games)
         return None
 
     def _run_stage(self, stage: str, work: Work) -> Work:
         share, lines, first = self._shares[stage], [], (work.steps, self.seconds)
-        while not (self._signals or self._is_over(stage, work)):
+        while not (self._signals or self._spent_in(stage, work)):
             began, done, spent = self.seconds, int(work.done[stage]), float(work.spent[stage])
             used = (
                 done / self.config.steps if self.config.steps else spent / 60 / self.config.minutes
@@ -159,13 +165,13 @@ class Pipeline(Keeper):
             )
             speed = (work.steps - first[0]) / (self.seconds - first[1])
             self._show(work.steps, _named(stage, lines[-1]), speed)
-            if work.steps % self.config.output.log_every < steps or self._is_over(stage, work):
+            if work.steps % self.config.output.log_every < steps or self._spent_in(stage, work):
                 means = {name: float(np.mean([x[name] for x in lines])) for name in lines[0]}
                 self._write(
                     work.steps, _named(stage, means) | {"frames_per_second": round(speed, 1)}
                 )
                 lines = []
-            if self._is_over(stage, work):
+            if self._spent_in(stage, work):
                 figures = self._stages.figures(stage, work, self._random(stage, done + steps))
                 self._write(work.steps, _named(stage, figures))
                 listed = (f"{name} {figure:.4g}" for name, figure in figures.items())

@@ -10,7 +10,7 @@ from muzero.alphago import lessons
 from muzero.alphago.games import AT_RANDOM, Examples, Trail, play
 from muzero.alphago.lessons import Figures, Lesson
 from muzero.alphago.records import Records
-from muzero.envs.rules import draw_key
+from muzero.keys import draw_key, seed_key
 from muzero.models.alphago import AlphaGoModel
 from muzero.settings import ALPHAGO_STAGES
 from muzero.types import Params
@@ -36,7 +36,7 @@ class Work(NamedTuple):
     def steps(self) -> int:
         return int(sum(self.done.values()))
 
-    def joined(self) -> "Work":
+    def joined(self) -> Work:
         """With its positions in one part."""
         train, test = (x if len(x) < 2 else (Examples.joined(x),) for x in (self.train, self.test))
         return self._replace(train=train, test=test)
@@ -44,7 +44,7 @@ class Work(NamedTuple):
     def network(self, name: str) -> Any:
         return self.agent["networks"][name]
 
-    def with_network(self, name: str, network: Any) -> "Work":
+    def with_network(self, name: str, network: Any) -> Work:
         networks = self.agent["networks"] | {name: network}
         return self._replace(agent=self.agent | {"networks": networks})
 
@@ -72,12 +72,21 @@ class Stages:
 
     def first(self, seed: Any) -> Work:
         """Without games or positions."""
-        agent = self._model.init(jax.random.PRNGKey(seed))
+        agent = self._model.init(seed_key(seed))
         networks, count = agent["networks"], self._settings.opponents
         optimizers = {n: lesson.optimizer.init(networks[n]) for n, lesson in self.lessons.items()}
         none = dict.fromkeys(ALPHAGO_STAGES, 0)
         opponents = (networks["reinforced"],) * count
-        return Work(agent, optimizers, opponents, np.zeros(0, np.int16), (), (), none, none)
+        return Work(
+            agent,
+            optimizers,
+            opponents,
+            np.zeros(0, np.int16),
+            (),
+            (),
+            none,
+            dict.fromkeys(none, 0.0),
+        )
 
     def supervised(self, work: Work, progress: float, random: np.random.Generator) -> Advance:
         return self._learn("supervised", work, self.records.train, progress, random)

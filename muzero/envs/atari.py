@@ -1,5 +1,6 @@
 """The Atari 2600 games, on ale-py's vector environment, which steps them in C++ threads."""
 
+import sys
 from typing import Any
 
 import gymnasium
@@ -68,7 +69,12 @@ def _rom(name: str) -> str:
     try:
         from ale_py import ALEInterface, roms
     except ImportError:
-        raise UsageError('Atari needs the extra `atari`: pip install "muzero[atari]"') from None
+        raise UsageError(
+            "Atari needs ale-py, which has no build for Python 3.15 or newer yet. Install muzero "
+            'with its extra `atari` on Python 3.14: python3.14 -m pip install ".[atari]"'
+            if sys.version_info >= (3, 15)
+            else 'Atari needs the extra `atari`. In the checkout: pip install ".[atari]"'
+        ) from None
     known = {plain(rom): rom for rom in roms.get_all_rom_ids()}
     if plain(name) not in known:
         titles = [rom.title().replace("_", "") for rom in known.values()]

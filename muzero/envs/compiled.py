@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.envs.history import push
-from muzero.envs.rules import ABSTRACT_KEY, NativeEnv, Rules, is_for_two, move, plain
+from muzero.envs.rules import NativeEnv, Rules, is_for_two, legal_in, move, plain
 from muzero.errors import UsageError
+from muzero.jax_settings import lenient
+from muzero.keys import abstract_key
 from muzero.settings import Environment
 from muzero.spaces import Field, Spec
 from muzero.types import Timestep
@@ -33,7 +35,7 @@ class CompiledEnv:
                 "environment.history, last_action and clip_rewards are not for games for two. "
                 "Leave them out."
             )
-        _, first = jax.eval_shape(lambda key: self.reset(key, settings.count), ABSTRACT_KEY)
+        _, first = jax.eval_shape(lambda key: self.reset(key, settings.count), abstract_key())
         if first.legal is not None and first.legal.shape[1:] != (env.num_actions,):
             raise UsageError(
                 f"The environment has {env.num_actions} actions, but its mask of legal actions "
@@ -45,21 +47,23 @@ class CompiledEnv:
             layout = _numbered(layout, env.num_observations, settings.last_action)
         self.spec = Spec(layout, int(env.num_actions), history=settings.history, players=players)
 
-    def settled(self) -> "CompiledEnv":
+    def settled(self) -> CompiledEnv:
         """A world that changes in the course of a run, as it ends up."""
         env: Any = self._env
         return CompiledEnv(env.settled(), self._settings) if hasattr(env, "settled") else self
 
     @partial(jax.jit, static_argnums=(0, 2))
+    @lenient()
     def reset(self, key: Array, count: int) -> tuple[Episode, Timestep]:
         """The state of `count` episodes, which is to be passed to `step`, and what they show."""
         episodes, timestep = jax.vmap(self._reset)(jax.random.split(key, count))
         episodes, timestep = self._remember(episodes, episodes, timestep)
         # Types are those after a step, as a reset may give 0 where a step gives 0.5.
-        settled, _ = jax.eval_shape(self.step, episodes, episodes.steps, key)
-        return jax.tree.map(lambda x, like: x.astype(like.dtype), episodes, settled), timestep
+        settled = jax.eval_shape(self.step, episodes, episodes.steps, key)
+        return jax.tree.map(lambda x, like: x.astype(like.dtype), (episodes, timestep), settled)
 
     @partial(jax.jit, static_argnums=0)
+    @lenient()
     def step(self, episodes: Episode, actions: Array, key: Array) -> tuple[Episode, Timestep]:
         keys = jax.random.split(key, len(actions))
         return self._remember(episodes, *jax.vmap(self._step)(episodes, actions, keys))
@@ -100,10 +104,10 @@ class CompiledEnv:
     def _arrive(
         self, state: Any, action: Any, steps: Any, reward: Any, discount: Any, over: Any
     ) -> tuple[Episode, Timestep]:
-        legal = None
-        if hasattr(self._env, "legal"):
-            legal = jnp.logical_or(jnp.asarray(self._env.legal(state)), over)
-        frame = plain(self._env.observe(state))
+        if (legal := legal_in(self._env, state)) is not None:
+            legal |= over
+        # Nothing acts on what an episode shows once it has terminated.
+        frame = jax.tree.map(lambda x: _finite(x, discount == 0), plain(self._env.observe(state)))
         if self._settings.last_action:
             frame = (frame, action == jnp.arange(self._env.num_actions))
         timestep = Timestep(
@@ -114,6 +118,12 @@ class CompiledEnv:
             final=jnp.bool_(over),
         )
         return Episode(state, jnp.int32(steps), timestep.final), timestep
+
+
+def _finite(array: Array, is_forgiven: Any) -> Array:
+    if not jnp.issubdtype(array.dtype, jnp.inexact):
+        return array
+    return jnp.where(is_forgiven & ~jnp.isfinite(array), 0, array)
 
 
 def _numbered(layout: Any, count: int, has_action: bool) -> Any:

@@ -16,13 +16,15 @@ SMALLEST, LARGEST = 3, 19
 KOMI = 7.5
 
 
-def make_go(side: int, komi: float = KOMI, max_moves: int | None = None) -> pgx.go.Go:
+def make_go(
+    side: int, komi: float = KOMI, max_moves: int | None = None, **kwargs: Any
+) -> pgx.go.Go:
     """pgx ends a game at twice as many moves as there are points, unless told `max_moves`."""
     if not SMALLEST <= side <= LARGEST:
         raise UsageError(f"A Go board has from {SMALLEST} to {LARGEST} lines, not {side}.")
     if not (isinstance(komi, int | float) and math.isfinite(komi)):
         raise UsageError(f"komi must be a number, not {komi!r}.")
-    return pgx.go.Go(size=side, komi=komi, max_terminal_steps=max_moves)
+    return pgx.go.Go(size=side, komi=komi, **{"max_terminal_steps": max_moves} | kwargs)
 
 
 class GoRules:

@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from muzero.envs.workers import Workers
 from muzero.errors import UsageError
+from muzero.masks import MASK_NAMES, mask_in
 from muzero.settings import Environment
 
 Factory = Callable[[], gymnasium.Env]
@@ -33,13 +34,16 @@ def try_out(env: gymnasium.Env) -> None:
             f"The action space {actions} is {kind}, and muzero needs a Discrete one. "
             "Wrap the environment, for example in gymnasium.wrappers.DiscretizeAction."
         )
-    trial = _Tidy(env)
+    trial = _Tidy(env, env.observation_space)
     legal = trial.reset(seed=0)[1].get("action_mask", [True])
     trial.step(actions.start + np.argmax(legal))
 
 
-def vectorise(factory: Factory, settings: Environment, count: int) -> VectorEnv:
-    makers = [partial(_make, factory, settings.max_steps)] * count
+def vectorise(
+    factory: Factory, space: spaces.Space, settings: Environment, count: int
+) -> VectorEnv:
+    """All observe in `space`, as each instance may have bounds of its own."""
+    makers = [partial(_make, factory, space, settings.max_steps)] * count
     mode = AutoresetMode.NEXT_STEP  # The convention of `Timestep`.
     if settings.workers:
         return Workers(makers, mode)
@@ -49,40 +53,65 @@ def vectorise(factory: Factory, settings: Environment, count: int) -> VectorEnv:
     return envs
 
 
-def _make(factory: Factory, max_steps: int) -> gymnasium.Env:
-    env = _Tidy(factory())
+def _make(factory: Factory, space: spaces.Space, max_steps: int) -> gymnasium.Env:
+    env = _Tidy(factory(), space)
     return gymnasium.wrappers.TimeLimit(env, max_steps) if max_steps else env
 
 
 class _Tidy(gymnasium.Wrapper):
     """Gives only what can be batched: observations in their space's types, and the action mask."""
 
+    def __init__(self, env: gymnasium.Env, space: spaces.Space) -> None:
+        super().__init__(env)
+        self.observation_space = space
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return _cast(self.observation_space, observation), self._mask(info)
+        self._seen = _cast(self.observation_space, observation)
+        self._members = [name for name in MASK_NAMES if self.env.has_wrapper_attr(name)]
+        return self._seen, self._mask(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        observation, reward = _cast(self.observation_space, observation), np.asarray(reward).item()
-        return observation, reward, bool(terminated), bool(truncated), self._mask(info)
+        try:
+            self._seen = _cast(self.observation_space, observation, must_be_finite=terminated)
+        except ValueError, TypeError, LookupError:
+            if not terminated:  # If it is, nothing acts on it, and the one before stands in.
+                raise
+        mask = {} if terminated or truncated else self._mask(info)
+        return self._seen, np.asarray(reward).item(), bool(terminated), bool(truncated), mask
 
-    def _mask(self, info: dict) -> dict:
-        if "action_mask" not in info:
-            return {}
-        mask = np.asarray(info["action_mask"], bool)
-        if mask.shape != (cast(spaces.Discrete, self.action_space).n,):
-            raise ValueError(f"an action_mask of shape {mask.shape} for {self.action_space}")
-        return {"action_mask": mask}
+    def _mask(self, info: Any) -> dict:
+        """What `info`, the observation and sb3-contrib's `action_masks()` all allow."""
+        members = map(self.env.get_wrapper_attr, self._members)
+        found = [mask_in(info), mask_in(self._seen), *(x() if callable(x) else x for x in members)]
+        masks = [np.asarray(mask, bool) for mask in found if mask is not None]
+        for mask in masks:
+            if mask.shape != (cast(spaces.Discrete, self.action_space).n,):
+                raise ValueError(f"an action_mask of shape {mask.shape} for {self.action_space}")
+        return {"action_mask": np.all(masks, 0)} if masks else {}
 
 
-def _cast(space: spaces.Space, observation: Any) -> Any:
+def _cast(space: spaces.Space, observation: Any, must_be_finite: bool = False) -> Any:
+    if observation is None:
+        raise ValueError("an observation is None, which only a terminated episode's last may be")
     if isinstance(space, spaces.Dict):
-        return {key: _cast(part, observation[key]) for key, part in space.items()}
+        return {key: _cast(part, observation[key], must_be_finite) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_cast(*pair) for pair in zip(space, observation, strict=True))
-    array = np.asarray(observation, space.dtype)
+        pairs = zip(space, observation, strict=True)
+        return tuple(_cast(*pair, must_be_finite) for pair in pairs)
+    array = given = np.asarray(observation)
+    if given.dtype != space.dtype:
+        with np.errstate(invalid="ignore"):
+            array = given.astype(space.dtype)
+        if array.dtype.kind != "f" and (is_lost := array != given).any():
+            raise ValueError(
+                f"an observation holds {given[is_lost][0]}, which the type {array.dtype} of its "
+                "space cannot. Declare the type that it has, such as float32"
+            )
     # Environments often stray outside a Box, which does no harm.
-    if array.shape != space.shape or not (isinstance(space, spaces.Box) or array in space):
+    fits = array.shape == space.shape and (isinstance(space, spaces.Box) or array in space)
+    if not fits or (must_be_finite and not np.isfinite(array).all()):
         raise ValueError(
             f"an observation {array.ravel()[:8]} of shape {array.shape} is not in {space}"
         )

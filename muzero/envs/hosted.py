@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv, VectorWrapper
@@ -29,17 +30,18 @@ class HostedEnv:
         settings: Environment,
         *,
         may_mask: bool,
+        bytes_each: int,
     ) -> None:
+        self.bytes_each = bytes_each
         self._vectorise, self._settings, self._may_mask = vectorise, settings, may_mask
         layout = layout_of(_frame_space(observations, actions, settings))
         self.spec = Spec(layout, int(actions.n), int(actions.start), settings.history)
 
     def blank(self, count: int) -> Timestep:
         """The end of an episode that never began."""
-        legal = np.ones((count, self.spec.num_actions), bool) if self._may_mask else None
-        zeros = np.zeros(count, np.float32)
-        arrays: Any = (self.spec.blank(count), legal, zeros, zeros, np.ones(count, bool))
-        return Timestep(*arrays)
+        legal = jnp.ones((count, self.spec.num_actions), bool) if self._may_mask else None
+        zeros = jnp.zeros(count, jnp.float32)
+        return Timestep(self.spec.blank(count, jnp), legal, zeros, zeros, jnp.ones(count, bool))
 
     def vector(self, count: int) -> VectorEnv:
         """Gives observations as the agent takes them."""
@@ -47,7 +49,7 @@ class HostedEnv:
         remembers = self._settings.history > 1 or self._settings.last_action
         return _History(envs, self._settings) if remembers else envs
 
-    def open(self, count: int) -> "HostedBatch":
+    def open(self, count: int) -> HostedBatch:
         with blaming_the_environment():
             return HostedBatch(self.vector(count), self.spec, self._may_mask)
 
@@ -59,7 +61,7 @@ class HostedBatch:
     def reset(self, *entropy: int) -> Timestep:
         """Seeds every environment differently, and differently for each `entropy`."""
         count = self._envs.num_envs
-        seeds = np.random.SeedSequence(entropy).generate_state(count).tolist()
+        seeds: Any = np.random.SeedSequence(entropy).generate_state(count).tolist()
         with blaming_the_environment():
             observation, info = self._envs.reset(seed=seeds)
         never = np.zeros(count, bool)

@@ -11,9 +11,9 @@ from pgx.go import Go
 
 from muzero.envs import boards
 from muzero.envs.go import GoRules, make_go
-from muzero.envs.rules import ABSTRACT_KEY
 from muzero.envs.trial import require_fit_for_two
 from muzero.errors import UsageError, suggest
+from muzero.keys import abstract_key
 
 MINATAR = "minatar-"
 MINATAR_MOVES = ("stay", "left", "up", "right", "down", "fire")
@@ -26,28 +26,28 @@ UNFIT = {
 }
 
 
-def make_game(name: str, **kwargs: Any) -> pgx.Env:
+def make_game(name: str, /, **kwargs: Any) -> pgx.Env:
     if square := re.fullmatch(r"go_(\d{1,3})x\1", name):
         return make_go(int(square[1]), **kwargs)
     _refuse_if_unfit(name)  # Making bridge would look for a data set first.
     if name not in pgx.available_envs():
         raise UsageError(f"pgx has no game {name!r}. {suggest(name, pgx.available_envs())}")
-    return pgx.make(name, **kwargs)
+    game: Any = pgx.make(name)  # It takes no arguments, but the game's class does.
+    return type(game)(**kwargs) if kwargs else game
 
 
-def make_minatar(name: str, sticky_actions: float) -> pgx.Env:
+def make_minatar(name: str, sticky_actions: float, /, **kwargs: Any) -> pgx.Env:
     games = [game.removeprefix(MINATAR) for game in pgx.available_envs() if MINATAR in game]
     if name not in games:
         raise UsageError(f"MinAtar has no game {name!r}. {suggest(name, games)}")
-    game: Any = type(make_game(MINATAR + name))
-    return game(sticky_action_prob=sticky_actions)
+    return make_game(MINATAR + name, **{"sticky_action_prob": sticky_actions} | kwargs)
 
 
 class PgxEnv:
     def __init__(self, game: pgx.Env) -> None:
         self._game = game
         # `game.num_actions` would run the game, op by op.
-        first = jax.eval_shape(game.init, ABSTRACT_KEY)
+        first = jax.eval_shape(game.init, abstract_key())
         self.num_actions = len(first.legal_action_mask)
         if not str(game.id).startswith(MINATAR):  # Search is faster without a mask.
             self.legal = lambda state: state.legal_action_mask

@@ -8,29 +8,34 @@ import sys
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
+from muzero import trust
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.mazes import Maze
 from muzero.envs.rules import NativeEnv, is_for_two
 from muzero.envs.trial import require_fit_for_two
 from muzero.envs.user_files import FromFile
 from muzero.errors import UsageError, describe
-from muzero.settings import ATARI, Environment
+from muzero.jax_settings import lenient
+from muzero.settings import ATARI, FROM_PYTHON, LEFT_OUT, Environment
 
 if TYPE_CHECKING:
     from muzero.envs.hosted import HostedEnv
 
-Env: TypeAlias = "CompiledEnv | HostedEnv"
-Factory = Callable[..., Any]
+type Env = CompiledEnv | HostedEnv
+type Factory = Callable[..., Any]
 
-BUILT_IN = ("gymnasium", "atari", "minatar", "pgx", "maze")
-FROM_PYTHON = "python:"  # Stands in a run's settings for a factory, which cannot be stored.
+# Roughly the least memory that one instance on the host takes.
+BYTES_IN_PROCESS, BYTES_OF_A_WORKER, BYTES_OF_ATARI = 10**4, 3 * 10**7, 10**6
 
 
+@lenient()
 def make(source: str | Factory, settings: Environment, *, kwargs_optional: bool = False) -> Env:
-    """With `kwargs_optional`, a factory that has no parameters is called without them."""
+    """`source` must be the user's own choice, or trusted already.
+
+    With `kwargs_optional`, a factory that has no parameters is called without them.
+    """
     settings = settings.resolved_for(source)
     if isinstance(source, str) and source.startswith(ATARI):
         return _atari(source.removeprefix(ATARI), settings)
@@ -38,6 +43,12 @@ def make(source: str | Factory, settings: Environment, *, kwargs_optional: bool 
     if not callable(factory):
         raise UsageError("env must be a name, or a class or function that makes the environment.")
     if settings.kwargs and (not kwargs_optional or inspect.signature(factory).parameters):
+        if missing := [name for name, value in settings.kwargs.items() if value == LEFT_OUT]:
+            raise UsageError(
+                "Weights are made for sharing, so they leave out text that was passed to the "
+                "environment. Give it again, on the command line or among load's overrides: "
+                + " ".join(f"environment.kwargs.{name}=..." for name in missing)
+            )
         factory = partial(factory, **settings.kwargs)
     try:
         env = factory()
@@ -61,26 +72,19 @@ def make(source: str | Factory, settings: Environment, *, kwargs_optional: bool 
     )
 
 
-def is_built_in(name: str) -> bool:
-    """Whether making this environment imports nothing that the name itself chooses.
-
-    A second colon would: Gymnasium imports the `module` of `module:Id`.
-    """
-    return name.count(":") == 1 and name.partition(":")[0] in BUILT_IN
-
-
-def _gymnasium(factory: Factory, sample: Any, settings: Environment) -> "HostedEnv":
+def _gymnasium(factory: Factory, sample: Any, settings: Environment) -> HostedEnv:
     from muzero.envs.gymnasium_envs import try_out, vectorise
     from muzero.envs.hosted import HostedEnv, layout_of
 
     with closing(sample):
         layout_of(sample.observation_space)  # Refuses a space before the trial stumbles on it.
         try_out(sample)
-    spaces = sample.observation_space, sample.action_space
-    return HostedEnv(partial(vectorise, factory, settings), *spaces, settings, may_mask=True)
+    space, size = sample.observation_space, BYTES_OF_A_WORKER * settings.workers + BYTES_IN_PROCESS
+    batches = partial(vectorise, factory, space, settings)
+    return HostedEnv(batches, space, sample.action_space, settings, may_mask=True, bytes_each=size)
 
 
-def _atari(game: str, settings: Environment) -> "HostedEnv":
+def _atari(game: str, settings: Environment) -> HostedEnv:
     from muzero.envs.atari import Atari
     from muzero.envs.hosted import HostedEnv
 
@@ -88,7 +92,8 @@ def _atari(game: str, settings: Environment) -> "HostedEnv":
         raise UsageError("Atari takes no environment.kwargs. Its options are settings.")
     with closing(Atari(game, settings, 1)) as sample:
         spaces = sample.single_observation_space, sample.single_action_space
-    return HostedEnv(partial(Atari, game, settings), *spaces, settings, may_mask=False)
+    batches = partial(Atari, game, settings)
+    return HostedEnv(batches, *spaces, settings, may_mask=False, bytes_each=BYTES_OF_ATARI)
 
 
 def _is_from(library: str, env: Any) -> bool:
@@ -96,13 +101,15 @@ def _is_from(library: str, env: Any) -> bool:
 
 
 def _factory(name: str, settings: Environment) -> Factory:
-    file, _, attribute = name.rpartition(":")
-    if file.endswith(".py"):
-        return FromFile(Path(file).expanduser(), attribute)
+    if parts := trust.file_and_name(name):
+        factory = FromFile(*parts)
+        trust.remember(name)
+        return factory
     kind, _, game = name.partition(":")
     if kind == "gymnasium":
         from muzero.envs.gymnasium_envs import make_registered
 
+        trust.remember(name)
         return partial(make_registered, game)
     if kind == "maze":
         return partial(Maze, game)

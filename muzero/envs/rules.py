@@ -9,14 +9,9 @@ import numpy as np
 from jax import Array
 
 from muzero.errors import UsageError
+from muzero.keys import abstract_key
+from muzero.masks import mask_in
 from muzero.types import Observation
-
-ABSTRACT_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
-
-
-def draw_key(random: np.random.Generator, *batch: int) -> np.ndarray:
-    """JAX keys made on the host, which compiles nothing."""
-    return random.integers(2**32, size=(*batch, 2), dtype=np.uint32)
 
 
 @runtime_checkable
@@ -49,6 +44,12 @@ def is_for_two(env: Any) -> bool:
     return callable(getattr(env, "player", None))
 
 
+def legal_in(env: Any, state: Any) -> Array | None:
+    """By the environment's `legal`, or by a mask in its observation. None if it has neither."""
+    mask = env.legal(state) if hasattr(env, "legal") else mask_in(env.observe(state))
+    return None if mask is None else jnp.asarray(mask, bool)
+
+
 def move(env: Any, state: Any, action: Array, key: Any) -> tuple[Any, Array, Array, Array]:
     """One step: the next state, the reward, the signed discount, and whether it was cut off."""
     after, reward, terminated, truncated = env.step(state, action, key)
@@ -59,12 +60,13 @@ def move(env: Any, state: Any, action: Array, key: Any) -> tuple[Any, Array, Arr
 
 
 def plain(observation: Observation) -> Observation:
-    """Named tuples and lists become tuples, and numbers arrays."""
+    """Named tuples and lists become tuples, and numbers arrays of at most 32 bits."""
     if isinstance(observation, Mapping):
         return {key: plain(part) for key, part in observation.items()}
     if isinstance(observation, tuple | list):
         return tuple(map(plain, observation))
-    return jnp.asarray(observation)
+    array = jnp.asarray(observation)
+    return array.astype(array.dtype.name.replace("64", "32"))
 
 
 class Rules:
@@ -74,8 +76,8 @@ class Rules:
 
     def conform(self, states: Any) -> Any:
         """A batch of states in the types that a step gives, or an error that says why not."""
-        first = jax.eval_shape(self.env.reset, ABSTRACT_KEY)
-        like = jax.eval_shape(self.env.step, first, np.int32(0), ABSTRACT_KEY)[0]
+        first = jax.eval_shape(self.env.reset, abstract_key())
+        like = jax.eval_shape(self.env.step, first, np.int32(0), abstract_key())[0]
         # Parts are matched by name, as a file that is imported twice defines two classes.
         given, wanted = (dict(jax.tree.leaves_with_path(each)) for each in (states, like))
         if given.keys() == wanted.keys():
@@ -105,6 +107,6 @@ class Rules:
         return jax.vmap(lambda state: plain(self.env.observe(state)))(states)
 
     def legal(self, states: Any) -> Array:
-        everything = jnp.ones(self.num_actions, bool)
-        allowed = getattr(self.env, "legal", lambda _: everything)
-        return jax.vmap(lambda state: jnp.asarray(allowed(state), bool))(states)
+        legal = jax.vmap(lambda state: legal_in(self.env, state))(states)
+        count = len(jax.tree.leaves(states)[0])
+        return jnp.ones((count, self.num_actions), bool) if legal is None else legal

@@ -3,9 +3,10 @@
 Every episode that begins is played to its end. Taking the first to finish would favour short ones.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -23,6 +24,8 @@ from muzero.evaluation.players import Entrant, as_agent, names_an_agent, seat
 from muzero.evaluation.rounds import LANES, CompiledRound, HostedRound
 from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import Table
+from muzero.jax_settings import lenient
+from muzero.keys import key_from
 from muzero.settings import ATARI, ATARI_FRAMES
 from muzero.types import Params, Timestep
 
@@ -76,8 +79,9 @@ class Evaluator:
         """None if it was told to stop."""
         returns: list[float] = []
         capped: list[bool] = []
+        traces: list[int] = []
         for number in range(self._rounds):
-            key = np.random.SeedSequence((*seed, number, _EVALUATION)).generate_state(2)
+            key = key_from(*seed, number, _EVALUATION)
             with closing(self._round.play(params, key)) as stages:
                 for games in stages:
                     if should_stop():
@@ -89,9 +93,15 @@ class Evaluator:
                     display.playing(self._episodes, min(over, self._episodes), int(games.steps))
             returns += np.asarray(games.score).tolist()
             capped += np.asarray(games.capped).tolist()
-        return Scores(returns[: self._episodes], sum(capped[: self._episodes]), self._name)
+            traces += [] if games.traces is None else games.traces.tolist()
+        # ALE has few ways to begin, and without sticky actions each leads to one game.
+        distinct = len(set(traces[: self._episodes])) if self._name.startswith(ATARI) else None
+        return Scores(
+            returns[: self._episodes], sum(capped[: self._episodes]), self._name, distinct
+        )
 
 
+@lenient()
 def evaluate(
     agent: Entrant,
     env: str | registry.Factory | None = None,
@@ -100,12 +110,13 @@ def evaluate(
     simulations: int | None = None,
     seed: int = 0,
     max_steps: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
     quiet: bool = True,
 ) -> Scores:
     """Plays the agent's best moves in `env`, by default the environment that it was trained in.
 
     It may be any player that `match` takes. In a game for two it plays against random moves, from
-    each seat in turn.
+    each seat in turn. `overrides` are as for `load`.
     """
     if episodes < 1:
         raise UsageError(f"episodes must be at least 1, not {episodes}.")
@@ -114,14 +125,16 @@ def evaluate(
         max_steps = check("evaluation.max_steps", max_steps, "max_steps")
     with closing(Display(quiet)) as display:
         if names_an_agent(agent):
-            agent = as_agent(agent, env)
+            agent = as_agent(agent, env, overrides=overrides)
             if agent.model.spec.players == 1:
                 name, made = str(env or agent.env), fitting(agent, env)
                 evaluator = Evaluator(agent, made, name, episodes, simulations, max_steps)
                 scores = evaluator.play(agent.params, (seed, 0), display)
                 assert scores
                 return scores
-        game, (player, other) = seat([agent, "random"], env, simulations, for_two=False)
+        game, (player, other) = seat(
+            [agent, "random"], env, simulations, for_two=False, overrides=overrides
+        )
         table = Table(game, max_steps or player.step_cap)
         games = contest(
             table, (player, other), episodes, (seed,), partial(display.playing, episodes)

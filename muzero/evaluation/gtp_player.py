@@ -2,7 +2,6 @@
 
 import os
 import queue
-import shlex
 import shutil
 import subprocess
 import threading
@@ -13,6 +12,7 @@ from contextlib import suppress
 import numpy as np
 from sgfmill.common import format_vertex, move_from_vertex
 
+from muzero import portable
 from muzero.envs.go import GoRules
 from muzero.errors import RunError, UsageError
 from muzero.evaluation.table import FORFEIT, RESIGN, Boards, Player
@@ -38,7 +38,7 @@ class Program:
 
     def __init__(self, command: str) -> None:
         try:
-            self.name, *arguments = shlex.split(command)
+            self.name, *arguments = portable.split_command(command)
         except ValueError:
             raise UsageError(
                 f"gtp: needs a command with its quotes closed, such as 'gtp:{GNU_GO}'."
@@ -51,7 +51,7 @@ class Program:
             stdout=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            start_new_session=True,  # Ctrl-C is for us, and we may have games to finish or save.
+            **portable.own_group(),  # Ctrl-C is for us, and we may have games to finish or save.
         )
         self._lines = queue.Queue[str | None](1024)
         threading.Thread(
@@ -60,7 +60,7 @@ class Program:
         self.close = weakref.finalize(self, _end, self._process)
 
     def ask(self, command: str, seconds: float = SECONDS_TO_ANSWER) -> str:
-        with suppress(BrokenPipeError):  # Its output then ends too, which is reported below.
+        with suppress(OSError):  # Its output then ends too, which is reported below.
             print(command, file=self._process.stdin, flush=True)
         lines: list[str] = []
         while not lines or lines[-1]:

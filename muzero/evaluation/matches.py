@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ from muzero.evaluation import elo
 from muzero.evaluation.players import Entrant, player_for, seat
 from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import DISPUTED, ENDINGS, FORFEIT, Boards, Player, Table
+from muzero.files import user_path
+from muzero.jax_settings import lenient
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Match:
     records: list[tuple[int, ...]]  # Each game's seat, and then its moves.
     capped: int = 0  # Games cut off unfinished. Their returns so far decide them.
     endings: tuple[str, ...] = ()  # For each game: "resigned", "forfeited", "disputed" or "".
+    may_repeat: bool = False  # Whether only their openings made the games differ.
 
     @property
     def forfeits(self) -> int:
@@ -42,7 +45,9 @@ class Match:
 
     @property
     def scores(self) -> Scores:
-        return Scores(self.returns, self.capped)
+        return Scores(
+            self.returns, self.capped, distinct=self.distinct_games if self.may_repeat else None
+        )
 
     @property
     def wins(self) -> int:
@@ -103,7 +108,7 @@ def contest(
     rounds = -(-pairs // min(player.most_at_once for player in players))
     count = -(-pairs // rounds)
     openings = np.zeros((rounds * count, 0), np.int32)
-    if table.seats == 2 and not any(player.is_random for player in players):
+    if has_openings := table.seats == 2 and not any(player.is_random for player in players):
         openings = table.openings(count, rounds * count, seed)
     results: list[tuple[float, bool, tuple[int, ...], str]] = []
     done = 0
@@ -124,7 +129,7 @@ def contest(
         if latest := latest[: games - len(results)]:
             keep(_as_match(latest))
             results += latest
-    return _as_match(results)
+    return replace(_as_match(results), may_repeat=has_openings)
 
 
 def against_bare_policy(
@@ -139,6 +144,7 @@ def _as_match(results: list[Any]) -> Match:
     return Match(list(returns), list(records), int(sum(capped)), endings)
 
 
+@lenient()
 def match(
     first: Entrant,
     second: Entrant,
@@ -148,16 +154,17 @@ def match(
     simulations: int | None = None,
     seed: int = 0,
     sgf: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
     quiet: bool = True,
 ) -> Match:
     """Each player is an agent, anything that `load` takes, "random", "rollout:N", "uct:N" or
     "gtp:COMMAND". Games of Go are saved in the new file `sgf` as they end."""
     games, seed = check("gate.games", games, "games"), check("seed", seed)
-    game, (a, b) = seat((first, second), env, simulations, for_two=True)
+    game, (a, b) = seat((first, second), env, simulations, for_two=True, overrides=overrides)
     table, keep = Table(game, min(a.step_cap, b.step_cap)), []
     if sgf is not None:
         from muzero.evaluation.scoresheet import Scoresheet
 
-        keep = [Scoresheet.new(Path(sgf).expanduser(), game, (first, second)).add]
+        keep = [Scoresheet.new(user_path(sgf), game, (first, second)).add]
     with closing(Display(quiet)) as display:
         return contest(table, (a, b), games, (seed,), partial(display.playing, games), *keep)

@@ -11,7 +11,7 @@ from jax import Array
 
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import environment_faults
-from muzero.envs.rules import ABSTRACT_KEY
+from muzero.keys import abstract_key
 from muzero.types import Params, Timestep
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 STEPS_PER_CALL = 64
 LANES = 128
+HASH = 1_099_511_628_211  # FNV's prime.
 
 Policy = Callable[[Params, Array, Timestep], Array]  # Actions count from 0.
 
@@ -33,15 +34,16 @@ class Games(NamedTuple):
     playing: Any
     capped: Any
     faults: dict[str, Any]
+    traces: Any = None  # On the host: a hash of each episode's actions and rewards.
 
     @classmethod
-    def begin(cls, timestep: Timestep) -> "Games":
+    def begin(cls, timestep: Timestep) -> Games:
         playing = np.ones(timestep.final.shape, bool)
         lengths, score = (np.zeros(playing.shape, kind) for kind in (np.int32, np.float32))
         faults = environment_faults(timestep)
         return cls(timestep, np.int32(0), lengths, score, playing, ~playing, faults)
 
-    def after(self, timestep: Timestep, max_steps: int) -> "Games":
+    def after(self, timestep: Timestep, max_steps: int) -> Games:
         faults, lengths = environment_faults(timestep), self.lengths + self.playing
         at_cap = self.playing & (lengths == max_steps)
         return Games(
@@ -56,26 +58,29 @@ class Games(NamedTuple):
 
 
 class HostedRound:
-    def __init__(self, env: "HostedEnv", policy: Policy, count: int, max_steps: int) -> None:
+    def __init__(self, env: HostedEnv, policy: Policy, count: int, max_steps: int) -> None:
         self._env, self._count, self._max_steps = env, count, max_steps
         self._choose = jax.jit(
             lambda params, key, step, seen: policy(params, jax.random.fold_in(key, step), seen)
         )
 
     def compile(self, params: Params) -> None:
-        self._choose.lower(
-            params, ABSTRACT_KEY, np.int32(0), self._env.blank(self._count)
-        ).compile()
+        seen = jax.eval_shape(lambda: self._env.blank(self._count))
+        self._choose.lower(params, abstract_key(), np.int32(0), seen).compile()
 
     def play(self, params: Params, key: np.ndarray) -> Generator[Games]:
         with closing(self._env.open(self._count)) as batch:
             games = Games.begin(batch.reset(*key.tolist()))
+            traces = np.zeros(self._count, np.uint64)
             while True:
-                games = games.after(
-                    batch.step(self._choose(params, key, games.steps, games.timestep)),
-                    self._max_steps,
-                )
-                yield games
+                actions = np.asarray(self._choose(params, key, games.steps, games.timestep))
+                seen = batch.step(actions)
+                for part in (actions, seen.reward.view(np.uint32)):
+                    traces = np.where(
+                        games.playing, traces * HASH + part.astype(np.uint64) + 1, traces
+                    )
+                games = games.after(seen, self._max_steps)
+                yield games._replace(traces=traces)
 
 
 class CompiledRound:
@@ -88,7 +93,7 @@ class CompiledRound:
 
     def compile(self, params: Params) -> None:
         self._advance.lower(
-            params, ABSTRACT_KEY, self._begin.lower(ABSTRACT_KEY).compile().out_info
+            params, abstract_key(), self._begin.lower(abstract_key()).compile().out_info
         ).compile()
 
     def play(self, params: Params, key: np.ndarray) -> Generator[Games]:

@@ -12,6 +12,7 @@ class Scores:
     returns: list[float]
     capped: int  # Episodes cut off by the step cap. Their returns so far are counted.
     env: str = ""
+    distinct: int | None = None  # Where episodes can be repeats of one game: how many differ.
 
     @property
     def mean(self) -> float:
@@ -19,8 +20,9 @@ class Scores:
 
     @property
     def stderr(self) -> float:
-        count = len(self.returns)
-        return float(np.std(self.returns, ddof=1) / np.sqrt(count)) if count > 1 else 0.0
+        """A game played twice is no new evidence, and counts once."""
+        count = self.distinct or len(self.returns)
+        return float(np.std(self.returns) / np.sqrt(count - 1)) if count > 1 else 0.0
 
     @property
     def human_normalised(self) -> float | None:
@@ -31,6 +33,7 @@ class Scores:
         human = self.human_normalised
         return (
             f"return {self.mean:.4g} ± {self.stderr:.2g} over {len(self.returns)} episodes"
+            + (f", {self.distinct} of them distinct" if self.distinct else "")
             + (f", {self.capped} of them cut off by the step cap" if self.capped else "")
             + ("" if human is None else f"; human-normalised {human:.2f}")
         )

@@ -1,11 +1,10 @@
 """Saves a match's games, as they end, in one SGF file."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from muzero import sgf
+from muzero import portable, sgf
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.go import GoRules, go_rules
 from muzero.errors import UsageError
@@ -24,7 +23,7 @@ class Scoresheet(NamedTuple):
     names: Sequence[str]
 
     @classmethod
-    def new(cls, path: Path, game: CompiledEnv, entrants: Sequence[object]) -> "Scoresheet":
+    def new(cls, path: Path, game: CompiledEnv, entrants: Sequence[object]) -> Scoresheet:
         rules = go_rules(game.rules.env, "SGF")
         try:
             path.touch(exist_ok=path.is_file() and not path.stat().st_size)
@@ -32,7 +31,7 @@ class Scoresheet(NamedTuple):
             raise UsageError(f"Cannot create {path}: {error.strerror}. Name a new file.") from None
         return cls(path, rules, [_name(each) for each in entrants])
 
-    def add(self, games: "Match") -> None:
+    def add(self, games: Match) -> None:
         with self.path.open("ab") as file:
             for result, (seat, *moves), ending in zip(
                 games.returns, games.records, games.endings, strict=True
@@ -52,6 +51,6 @@ def _name(entrant: object) -> str:
     if not isinstance(entrant, str | Path):
         return "muzero"
     if is_external(entrant):
-        return Path(shlex.split(str(entrant).removeprefix(GTP))[0]).name
+        return Path(portable.split_command(str(entrant).removeprefix(GTP))[0]).name
     path = Path(entrant)
     return (path.stem == "weights" and path.parent.name) or path.name

@@ -8,6 +8,7 @@ import numpy as np
 
 from muzero.envs.compiled import CompiledEnv, Episode
 from muzero.envs.faults import environment_faults, raise_first
+from muzero.keys import key_from
 from muzero.settings import Config
 from muzero.types import Decision, Timestep
 
@@ -94,7 +95,7 @@ class Table:
                         np.int32
                     )
             for game in np.flatnonzero(actions < NO_MOVE):
-                endings[game], returns[game] = ENDINGS[actions[game]], -1 if ours[game] else 1
+                endings[game], returns[game] = ENDINGS[int(actions[game])], -1 if ours[game] else 1
             playing, actions = playing & (actions >= 0), actions.clip(NO_MOVE)
             moves.append(actions)
             for player in players:
@@ -152,4 +153,4 @@ class RandomPlayer(Player):
 
 
 def _key(*entropy: int) -> Any:
-    return np.random.SeedSequence((len(entropy), *entropy)).generate_state(2)
+    return key_from(len(entropy), *entropy)

@@ -9,6 +9,7 @@ from jax import Array
 
 from muzero.envs.go import go_rules
 from muzero.envs.rules import Rules
+from muzero.jax_settings import lenient
 from muzero.models.base import Guess
 from muzero.models.rules import RulesModel
 from muzero.networks import patterns
@@ -39,11 +40,13 @@ class AlphaGoModel(RulesModel):
     def value(self, network: Any, observations: Array) -> Array:
         return jnp.tanh(self.value_head.predict(self._apply(network, observations)[1]))
 
+    @lenient()
     def predict(self, params: Params, latent: Any) -> Guess:
         networks, seen = params["networks"], self.rules.observe(latent)
         logits = self.logits(networks[self.config.alphago.priors], seen, self.rules.legal(latent))
         return Guess(logits, self.value(networks["value"], seen))
 
+    @lenient()
     def recurrent_fn(
         self, params: Params, key: Array, actions: Array, latent: Any
     ) -> tuple[mctx.RecurrentFnOutput, Any]:

@@ -1,5 +1,7 @@
 """The model that an algorithm plans in."""
 
+from muzero.envs.recognition import recognise
+from muzero.envs.registry import Env
 from muzero.envs.rules import Rules
 from muzero.errors import UsageError
 from muzero.models.alphago import AlphaGoModel
@@ -10,6 +12,17 @@ from muzero.models.rules import RulesModel
 from muzero.networks.modules import Networks
 from muzero.settings import Config
 from muzero.spaces import Spec
+
+
+def model_for(
+    config: Config, env: Env, networks: Networks | None = None, known: Spec | None = None
+) -> DynaModel | Networked:
+    """For training. A `known` spec says how an earlier agent read the same observations."""
+    if known != env.spec:
+        may_turn = not (networks and networks.representation)
+        known = recognise(env, config.environment, may_turn=may_turn)
+    assert known
+    return make_model(config, known, env.rules, networks)
 
 
 def make_model(

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.jax_settings import lenient
 from muzero.models.base import Guess, Step
 from muzero.models.networked import Networked, reward_unit
 from muzero.networks.heads import scalar_head
@@ -46,6 +47,7 @@ class LearnedModel(Networked):
         zeros = jnp.zeros(len(state), jnp.float32)
         return PrefixLatent(state, self.blank_memory(len(state)), zeros, zeros)
 
+    @lenient()
     def dynamics(self, params: Params, latent: Latent, actions: Array, key: Any = None) -> Step:
         has_prefix = isinstance(latent, PrefixLatent)
         state, memory = (latent.state, latent.memory) if has_prefix else (latent, None)

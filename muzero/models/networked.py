@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.errors import UsageError
+from muzero.jax_settings import lenient
 from muzero.models.base import Guess, Model
 from muzero.networks.heads import scalar_head
-from muzero.networks.modules import Networks, Prediction
+from muzero.networks.modules import OUTPUT_LAYERS, Networks, Prediction
 from muzero.settings import Config
-from muzero.spaces import Field, Spec, image_axes
+from muzero.spaces import Field, Spec
 from muzero.types import Observation, Params
 
 
@@ -36,6 +37,7 @@ class Networked(Model):
         self.h, self._g_body, prediction = Networks(*networks or ()).completed(settings, spec)
         self.f = Prediction(prediction, spec.num_actions, self.value_head.size)
 
+    @lenient()
     def init(self, key: Array) -> Params:
         keys = jax.random.split(key, 4)
         state, h = self.h.init_with_output(keys[0], self.spec.encode(self.spec.blank(1)))
@@ -49,16 +51,17 @@ class Networked(Model):
         }
         if self.config.network.standardise:
             params["moments"] = jax.tree.map(self._blank_moments, self.spec.observation)
-        return params
+        return _cast(params, jnp.float32)
 
     def _init_others(self, keys: Array, state: Array) -> dict[str, Any]:
         return {}
 
     def _blank_moments(self, field: Field) -> Array | None:
         # A glimpse finds an object by the empty cells around it being 0.
-        is_grid = self.config.network.glimpse and image_axes(field.shape) and not field.pixels
+        is_grid = self.config.network.glimpse and field.plane and not field.pixels
         return jnp.zeros((2, *field.shape), jnp.float32) if field.varies and not is_grid else None
 
+    @lenient()
     def guess(self, params: Params, state: Array) -> Guess:
         """What f makes of an output of h or g."""
         policy_logits, output = self.apply_f(params, state)
@@ -66,6 +69,7 @@ class Networked(Model):
 
     # The networks' raw outputs, which the loss is written in.
 
+    @lenient()
     def apply_h(self, params: Params, observations: Observation) -> tuple[Any, Any]:
         """The latent, and the sum of what h has sown in the collection "losses"."""
         inputs = self.spec.encode(observations, params.get("moments"))
@@ -77,15 +81,17 @@ class Networked(Model):
 
     def _run(self, module: Any, params: Params, name: str, *inputs: Any, **options: Any) -> Any:
         """Flax computes in the type of its weights and inputs. Outputs return to float32."""
-        arguments = ({"params": params["networks"].get(name, {})}, *inputs)
-        if self.config.network.precision == "float32":
-            return module.apply(*arguments, **options)
-        return _cast(module.apply(*_cast(arguments, jnp.bfloat16), **options), jnp.float32)
+        weights = params["networks"].get(name, {})
+        if self.config.network.precision == "bfloat16":
+            is_last = module is not self.h
+            exact = {key: x for key, x in weights.items() if is_last and key in OUTPUT_LAYERS}
+            weights, inputs = _cast(weights, jnp.bfloat16) | exact, _cast(inputs, jnp.bfloat16)
+        return _cast(module.apply({"params": weights}, *inputs, **options), jnp.float32)
 
 
 def _cast(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(
-        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
+        lambda x: x.astype(dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x, tree
     )
 
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.envs.rules import Rules
+from muzero.jax_settings import lenient
 from muzero.models.base import Guess, Model, Step
 from muzero.models.networked import Networked
 from muzero.networks.modules import Networks
@@ -26,14 +27,19 @@ class BareRules(Model):
     def represent(self, params: Params, states: Any) -> Any:
         return self.rules.compact(self.rules.conform(states))
 
+    @lenient()
     def dynamics(self, params: Params, latent: Any, actions: Array, key: Any = None) -> Step:
         states, reward, discount = self.rules.step(latent, actions, key)
         return Step(states, reward, self._discount * discount)
 
+    @lenient()
     def predict(self, params: Params, latent: Any) -> Guess:
         """Illegal actions get no probability, so search obeys the rules at every node."""
         legal = self.rules.legal(latent)
-        return Guess(jnp.where(legal, 0.0, jnp.finfo(jnp.float32).min), jnp.zeros(len(legal)))
+        return Guess(
+            jnp.where(legal, jnp.float32(0), jnp.finfo(jnp.float32).min),
+            jnp.zeros(len(legal), jnp.float32),
+        )
 
 
 class RulesModel(Networked, BareRules):
@@ -45,6 +51,7 @@ class RulesModel(Networked, BareRules):
         Networked.__init__(self, config, spec, networks)
         BareRules.__init__(self, rules, config.discount)
 
+    @lenient()
     def predict(self, params: Params, latent: Any) -> Guess:
         guess = self.guess(params, self.apply_h(params, self.rules.observe(latent))[0])
         mask = super().predict(params, latent).policy_logits

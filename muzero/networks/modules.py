@@ -15,6 +15,8 @@ from muzero.networks.maps import MapDynamics, MapEncoder, MapFeatures
 from muzero.settings import Network
 from muzero.spaces import Spec
 
+OUTPUT_LAYERS = ("reward", "discount", "policy", "points", "value")
+
 
 class Networks(NamedTuple):
     """Your own Flax bodies, all batched. Any left as None is the built-in one.

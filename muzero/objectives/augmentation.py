@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.settings import Loss
-from muzero.spaces import Field, Spec, image_axes
+from muzero.spaces import Field, Spec
 from muzero.types import Observation
 
 
@@ -15,14 +15,14 @@ def augment(spec: Spec, settings: Loss, key: Array, observations: Observation) -
     def vary(field: Field, stack: Array, key: Array) -> Array:
         move_key, gain_key = jax.random.split(key)
         moves = jax.random.randint(move_key, (2,), -settings.shift, settings.shift + 1)
-        for axis, move in zip(image_axes(field.shape) or (), moves, strict=True):
+        for axis, move in zip(field.plane or (), moves, strict=True):
             stack = stack.take(jnp.arange(stack.shape[axis]) + move, axis, mode="clip")
         if not (field.pixels and settings.intensity):
             return stack
         return stack * (1 + settings.intensity * jax.random.normal(gain_key).clip(-2, 2))
 
     def each(field: Field, part: Array) -> Array:
-        if not image_axes(field.shape):
+        if not field.plane:
             return part
         keys = jax.random.split(key, part.shape[:2])
         return jax.vmap(jax.vmap(lambda stack, key: vary(field, stack, key)))(part, keys)

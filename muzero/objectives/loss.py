@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from muzero.jax_settings import lenient
 from muzero.models.learned import LearnedModel
 from muzero.models.networked import Networked
 from muzero.objectives.targets import Unrolls
@@ -22,6 +23,7 @@ class Report(NamedTuple):
     reward_error: Array  # [K, B]
 
 
+@lenient()
 def unrolled_loss(
     model: Networked, params: Params, target: Params, batch: Unrolls, weights: Array
 ) -> tuple[Array, Report]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.jax_settings import lenient
 from muzero.models.networked import Networked
 from muzero.objectives.augmentation import augment
 from muzero.objectives.returns import corrected_horizon, lambda_returns
@@ -31,6 +32,7 @@ class Unrolls(NamedTuple):
     absorbed: Array  # [K + 1, B]: it has terminated. If neither, it was cut off.
 
 
+@lenient()
 def build(
     model: Networked,
     target: Params,

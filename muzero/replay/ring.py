@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.jax_settings import lenient
+
 
 class Ring(NamedTuple):
     rows: Any  # A pytree of [length, environments, ...].
@@ -44,6 +46,7 @@ def draw(ring: Ring, key: Array, count: int, window: int, history: int = 1) -> A
     return (oldest % length * environments + offset) % (length * environments)
 
 
+@lenient()
 def following(ring: Ring, positions: Array, window: int) -> Array:
     """[count, window]: each position and those after it in the same environment."""
     length, environments = ring.shape
@@ -54,6 +57,7 @@ def read(ring: Ring, positions: Array) -> Any:
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[positions], ring.rows)
 
 
+@lenient()
 def read_stacked(ring: Ring, positions: Array, history: int) -> Any:
     """Rows whose observations are stacks of the latest frames, as the environment gave them."""
     rows = read(ring, positions)

@@ -12,6 +12,7 @@ from muzero.envs.compiled import CompiledEnv
 from muzero.evaluation.matches import against_bare_policy
 from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import Table
+from muzero.jax_settings import lenient
 from muzero.showing.recording import Moment, record, stage_for
 
 DEPTH = 5
@@ -25,6 +26,7 @@ class Checkup(NamedTuple):
     scores: dict[int, Scores]  # By simulations. In a game for two, against the bare policy.
 
 
+@lenient()
 def check_up(agent: Agent, episodes: int, max_steps: int) -> Checkup:
     budgets = SIMULATIONS[:1] if agent.config.is_dyna else SIMULATIONS
     world = stage_for(agent, None)

@@ -13,7 +13,7 @@ import numpy as np
 from muzero.config import check
 from muzero.display import Display
 from muzero.errors import RunError, UsageError
-from muzero.files import require_writable, write_whole
+from muzero.files import require_writable, user_path, write_whole
 from muzero.metrics import final_score
 from muzero.reporting import charts
 from muzero.reporting.runs import Curve, Group, read_groups
@@ -51,7 +51,7 @@ def report(
     quiet: bool = True,
 ) -> None:
     """The first `checks` groups of runs also have an agent play, to test its model."""
-    out, checks = Path(out).expanduser(), check("steps", checks, "checks")
+    out, checks = user_path(out), check("steps", checks, "checks")
     episodes, max_steps = (
         check("gate.games", episodes, "episodes"),
         check("evaluation.max_steps", max_steps, "max_steps"),
@@ -84,7 +84,7 @@ def report(
     write_whole(out, "\n".join(parts).encode(errors="replace"))
 
 
-def _checked(group: Group, episodes: int, max_steps: int, display: Display) -> "Checkup | str":
+def _checked(group: Group, episodes: int, max_steps: int, display: Display) -> Checkup | None:
     from muzero.loading import load
     from muzero.reporting.checkup import check_up
 
@@ -94,8 +94,8 @@ def _checked(group: Group, episodes: int, max_steps: int, display: Display) -> "
         folder = next((each for each in folders if each.weights.exists()), folders[0])
         return check_up(load(folder.path), episodes, max_steps)
     except (UsageError, RunError) as error:
-        display.say(f"The model of {group.name} cannot be tested: {error}")
-        return str(error).replace(str(folder.path), group.name)
+        display.warn(f"The model of {group.name} cannot be tested: {error}")
+        return None  # The cause may hold paths, or what was passed to the user's code.
 
 
 def _summary(groups: list[Group]) -> str:
@@ -137,8 +137,8 @@ def _errors_in_training(groups: list[Group]) -> Iterable[str]:
 def _checkups(groups: list[Group], checkups: list[Any], max_steps: int) -> Iterable[str]:
     for number, (group, checkup) in enumerate(zip(groups, checkups, strict=False)):
         yield f"<h3>{_label(number, group)}</h3>"
-        if isinstance(checkup, str):
-            yield f"<p>Its model cannot be tested: {escape(checkup)}</p>"
+        if checkup is None:
+            yield "<p>Its model cannot be tested. <code>muzero eval</code> says why.</p>"
             continue
         scores = list(checkup.scores.values())
         yield (

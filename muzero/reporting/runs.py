@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from muzero import config as configs
 from muzero.errors import UsageError
 from muzero.folder import RunFolder
 from muzero.metrics import Metrics, read_metrics
+from muzero.sharing import shareable
 from muzero.sweep import interval
 
 MOST_RUNS = 1000
@@ -71,20 +72,21 @@ def read_groups(paths: Sequence[str | Path], say: Callable[[str], None] = print)
     for path in folders:
         folder = RunFolder(path)
         try:
-            settings = _shareable(configs.flatten(asdict(folder.read_config())))
+            config = folder.read_config()
         except UsageError as error:
             unread.append(error)
             continue
         rows = read_metrics(folder.metrics, max(MOST_LINES // len(folders), LEAST_LINES))
         # Runs with the same seed too differ in what Python gave them, or are repeats.
-        copies[repr(settings)] += 1
-        kind = (repr(settings | {"seed": 0}), copies[repr(settings)])
+        copies[repr(config)] += 1
+        kind = (repr(replace(config, seed=0)), copies[repr(config)])
+        settings = configs.flatten(asdict(shareable(config)))
         alike.setdefault(kind, []).append(Run(folder, settings, rows))
     if not alike:
         raise unread[0]
     for fault in unread:
         say(f"A run is left out: {fault}")
-    return list(map(Group, _names(list(alike.values())), alike.values()))
+    return list(map(Group, _names(list(alike.values())), alike.values(), strict=True))
 
 
 def _runs_in(folder: RunFolder) -> list[Path]:
@@ -92,12 +94,6 @@ def _runs_in(folder: RunFolder) -> list[Path]:
     logs = [folder.metrics] if folder.metrics.is_file() else folder.path.rglob(folder.metrics.name)
     paths = sorted(log.parent for log in logs) or [folder.path]
     return [path.resolve() for path in paths if RunFolder(path).config.is_file()]
-
-
-def _shareable(settings: dict[str, Any]) -> dict[str, Any]:
-    """Paths keep only their last two parts."""
-    paths = {key: Path(settings[key]) for key in ("env", *configs.PATHS)}
-    return settings | {key: "/".join(x.parts[-2:]) for key, x in paths.items() if x.is_absolute()}
 
 
 def _names(groups: list[list[Run]]) -> list[str]:

@@ -40,7 +40,9 @@ class Narrator:
         parts = jax.tree.leaves(first(self._spec.newest(seen.observation)))
         for part, field in zip(parts, jax.tree.leaves(self._spec.observation), strict=True):
             if part.ndim in (2, 3):
-                return _coloured(part, field.pixels)
+                return _coloured(
+                    np.moveaxis(part, 0, -1) if field.channels_first else part, field.pixels
+                )
         numbers = np.concatenate([part.ravel() for part in parts])[:MOST_NUMBERS]
         return "\n".join(f"{number:9.4g}" for number in numbers)
 

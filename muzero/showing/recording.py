@@ -13,7 +13,7 @@ from muzero.agent_env import fitting_env
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import environment_faults, raise_first
-from muzero.envs.rules import draw_key
+from muzero.keys import draw_key
 from muzero.types import Decision, Timestep
 
 

@@ -1,5 +1,6 @@
 """A game against a person at the terminal."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -74,9 +75,10 @@ def play(
     simulations: int | None = None,
     second: bool = False,
     seed: int = 0,
+    overrides: Mapping[str, Any] | None = None,
 ) -> None:
     """The person moves first, unless `second`."""
-    game, (player,) = seat([opponent], env, simulations, for_two=True)
+    game, (player,) = seat([opponent], env, simulations, for_two=True, overrides=overrides)
     narrator = Narrator(game)
 
     def show_the_end(boards: Boards, playing: np.ndarray) -> None:

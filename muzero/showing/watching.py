@@ -2,6 +2,7 @@
 
 import itertools
 from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from muzero.envs.compiled import CompiledEnv
 from muzero.errors import UsageError
 from muzero.evaluation.players import as_agent, names_an_agent
 from muzero.files import require_writable, write_whole
+from muzero.jax_settings import lenient
 from muzero.showing import screen, terminal
 from muzero.showing.gif import as_gif
 from muzero.showing.pictures import Narrator, first
@@ -25,6 +27,7 @@ SECONDS_PER_MOVE = {1: 0.07, 2: 0.6}  # By the number of players.
 GIF_MOVES, MOST_GIF_MOVES = 300, 2000
 
 
+@lenient()
 def play(
     player: str,
     env: str | None = None,
@@ -35,6 +38,7 @@ def play(
     gif: Path | None = None,
     tree: Path | None = None,
     moves: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> None:
     """It stops after `moves`, and the `tree` is that of the decision which follows them."""
     seed, moves = check("seed", seed), moves and check("steps", moves, "--moves")
@@ -42,11 +46,18 @@ def play(
     require_writable(tree, ".png", ".svg", ".pdf")
     if gif and (moves or 0) > MOST_GIF_MOVES:
         raise UsageError(f"A GIF holds at most {MOST_GIF_MOVES:,} moves. Lower --moves.")
-    agent = as_agent(player, env) if names_an_agent(player) else None
+    agent = as_agent(player, env, overrides=overrides) if names_an_agent(player) else None
     if not (gif or tree) and (not agent or agent.model.spec.players == 2):
         if moves is not None:
             raise UsageError("--moves is for watching: in a game for two, add --gif or --tree.")
-        terminal.play(agent or player, env, simulations=simulations, second=second, seed=seed)
+        terminal.play(
+            agent or player,
+            env,
+            simulations=simulations,
+            second=second,
+            seed=seed,
+            overrides=overrides,
+        )
         return
     if not agent:
         raise UsageError(f"--gif and --tree show an agent's policy, and {player} has none.")

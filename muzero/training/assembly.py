@@ -7,11 +7,13 @@ import jax
 
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
-from muzero.models.choice import make_model
+from muzero.memory import device_bytes
+from muzero.models.choice import model_for
 from muzero.models.dyna.model import DynaModel
 from muzero.networks.modules import Networks
 from muzero.objectives.symmetries import Symmetries
 from muzero.settings import Config
+from muzero.spaces import Spec
 from muzero.training import cluster
 from muzero.training.drivers import CompiledDriver, Driver
 from muzero.training.dyna import DynaTrainer
@@ -23,16 +25,21 @@ STATE_SHARE = 0.75  # Of a device's memory. The rest is for search trees and gra
 
 
 def prepare(
-    config: Config, env: registry.Factory | None = None, networks: Networks | None = None
+    config: Config,
+    env: registry.Factory | None = None,
+    networks: Networks | None = None,
+    known: Spec | None = None,
 ) -> Driver:
     """Nothing is compiled, allocated or written."""
     layout, made = Layout.for_run(config), registry.make(env or config.env, config.environment)
-    trainer = trainer_for(config, made, networks)
+    trainer = trainer_for(config, made, networks, known)
     driver = (CompiledDriver if isinstance(made, CompiledEnv) else SteppedDriver)(
         trainer, made, layout
     )
     place, needed = config.replay.place, bytes_per_device(driver.abstract_state, driver.shardings)
-    is_too_big = place == "auto" and needed > STATE_SHARE * (device_bytes(layout) or math.inf)
+    is_too_big = place == "auto" and needed > STATE_SHARE * (
+        device_bytes(layout.own_device) or math.inf
+    )
     if isinstance(trainer, Trainer) and (place == "host" or cluster.from_each(is_too_big).any()):
         driver = (
             driver if isinstance(driver, SteppedDriver) else SteppedDriver(trainer, made, layout)
@@ -42,18 +49,12 @@ def prepare(
 
 
 def trainer_for(
-    config: Config, made: registry.Env, networks: Networks | None = None
+    config: Config, made: registry.Env, networks: Networks | None = None, known: Spec | None = None
 ) -> Trainer | DynaTrainer:
-    model, symmetries = make_model(config, made.spec, made.rules, networks), None
+    model, symmetries = model_for(config, made, networks, known), None
     if made.rules and made.spec.players == 2 and config.loss.symmetries:
         symmetries = Symmetries.of(made.rules.env, made.spec)
     return DynaTrainer(model) if isinstance(model, DynaModel) else Trainer(model, symmetries)
-
-
-def device_bytes(layout: Layout) -> int | None:
-    """What JAX may use on each. None for a CPU, which has no memory of its own."""
-    own = next(each for each in layout.devices if each.process_index == jax.process_index())
-    return (own.memory_stats() or {}).get("bytes_limit")
 
 
 def bytes_per_device(shapes: Any, shardings: Any) -> int:

@@ -13,6 +13,7 @@ from muzero import across
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import environment_faults
+from muzero.keys import seed_halves, seed_key
 from muzero.replay import priorities
 from muzero.training import checkpoints, tally
 from muzero.training.dyna import DynaTrainer
@@ -40,12 +41,15 @@ class Driver:
 
     def __init__(self, trainer: Trainer | DynaTrainer, env: registry.Env, layout: Layout) -> None:
         self.trainer, self.env, self.layout, self.replay_layout = trainer, env, layout, layout
-        self.specs, self._seed = state_specs(trainer.config), np.int32(trainer.config.seed)
+        self.specs, self._seed = state_specs(trainer.config), seed_halves(trainer.config.seed)
         self._init = layout.jit(
             self.first_state, (WHOLE,), self.specs, compiler_options=UNOPTIMISED
         )
         self.abstract_state: State = shapes(self._init.eval_shape(self._seed))
         self.shardings: State = layout.shardings(self.specs, self.abstract_state)
+
+    def open(self) -> None:
+        """Makes the environments that live on the host."""
 
     def compile(self, pool: Executor) -> None:
         raise NotImplementedError
@@ -60,17 +64,18 @@ class Driver:
         pass
 
     def to_store(self, state: State) -> State:
-        """With its priorities as one device would keep them, so that any number can resume it."""
-        return self._regrouped(state, self.replay_layout.size, 1)
+        """Without metrics, and with priorities as one device keeps them, so that any can resume."""
+        return self._regrouped(state, self.replay_layout.size, 1).with_tally(None)
 
     def restore(self, checkpoint: Path) -> tuple[State, float]:
-        like, shardings = self.abstract_state, self.shardings
+        like, shardings = self.abstract_state.with_tally(None), self.shardings.with_tally(None)
         if ranks := like.learner.priorities:
             size = int(np.prod(like.replay.shape))
             ranks = jax.eval_shape(lambda: priorities.create(size))
             like = like.with_priorities(ranks)
             shardings = shardings.with_priorities(self.replay_layout.shardings(WHOLE, ranks))
         state, seconds = checkpoints.restore(checkpoint, like, shardings)
+        state = state.with_tally(tally.empty(self.abstract_state.learner.tally))
         return self._regrouped(state, 1, self.replay_layout.size), seconds
 
     def _regrouped(self, state: State, before: int, after: int) -> State:
@@ -89,7 +94,7 @@ class Driver:
     def first_state(self, seed: Array) -> State:
         count, key = (
             self.trainer.config.environment.count // across.size(),
-            jax.random.PRNGKey(seed),
+            seed_key(seed),
         )
         if not isinstance(self.env, CompiledEnv):
             return self.trainer.init(key, None, self.env.blank(count))

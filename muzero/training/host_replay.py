@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from muzero.keys import seed_halves
 from muzero.replay.ring import Ring
 from muzero.training.drivers import shapes
 from muzero.training.layout import SPLIT, WHOLE, Layout
@@ -33,7 +34,7 @@ class HostReplay:
         jit, specs = self.layout.jit, state_specs(trainer.config)
         far, near = specs.memory, without_replay(specs)
         self.create = jit(lambda seed: first_state(seed).memory, (WHOLE,), far)
-        self.abstract: Memory = shapes(self.create.eval_shape(np.int32(0)))
+        self.abstract: Memory = shapes(self.create.eval_shape(seed_halves(0)))
         self.shardings: Memory = self.layout.shardings(far, self.abstract)
         self._store = jit(trainer.recall.store, (far, SPLIT), far, donate_argnums=0)
         self._sample = jit(self._drawn, (far, WHOLE, WHOLE), SPLIT)

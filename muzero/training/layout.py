@@ -8,10 +8,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from muzero.across import AXIS
 from muzero.errors import UsageError
+from muzero.jax_settings import lenient
 from muzero.settings import Config
 
 WHOLE = PartitionSpec()  # Every device has a copy.
@@ -27,7 +28,7 @@ class Layout:
         self.devices, self.size, self._mesh = devices, len(devices), Mesh(devices, AXIS)
 
     @classmethod
-    def for_run(cls, config: Config) -> "Layout":
+    def for_run(cls, config: Config) -> Layout:
         """By default, as many devices as can share the environments and the batch evenly."""
         processes = range(jax.process_count())
         groups = [jax.local_devices(process) for process in processes]
@@ -51,23 +52,29 @@ class Layout:
         return cls([device for group in groups for device in group[: fitting[-1] // len(groups)]])
 
     @classmethod
-    def of_hosts(cls) -> "Layout":
+    def of_hosts(cls) -> Layout:
         """The main memory of each process."""
         try:
             return cls([jax.local_devices(n, "cpu")[0] for n in range(jax.process_count())])
         except RuntimeError:
             raise UsageError("Replay on the host needs `cpu` in JAX_PLATFORMS too.") from None
 
+    @property
+    def own_device(self) -> Any:
+        """The first of this process."""
+        return next(each for each in self.devices if each.process_index == jax.process_index())
+
     def shardings(self, specs: Any, like: Any = None) -> Any:
         """With `like`, one for each of its leaves."""
         if self.size == 1:
-            found: Any = SingleDeviceSharding(self.devices[0])
+            found: Any = make_single_device_sharding(self.devices[0])
         else:
             found = jax.tree.map(lambda spec: NamedSharding(self._mesh, spec), specs)
         return found if like is None else jax.tree.broadcast(found, like)
 
     def jit(self, function: Callable[..., Any], ins: tuple, outs: Any, **options: Any) -> Any:
         """Each device runs the function on its own part of the arguments."""
+        function = lenient()(function)  # It may be traced in another thread.
         if self.size > 1:
             # mctx's loops start from constants, which the check takes for a mistake.
             function = jax.shard_map(
@@ -115,6 +122,6 @@ def idle_hardware(config: Config, layout: Layout, drivers: Path = Path("/dev")) 
     if jax.default_backend() == "cpu" and any(any(drivers.glob(name)) for name in GPU_FILES):
         found.append(
             "This machine has a GPU that JAX is not using. Install JAX's plugin for it (for "
-            'NVIDIA, pip install "muzero[cuda]"), and check JAX_PLATFORMS and the driver.'
+            "NVIDIA, the extra `cuda`), and check JAX_PLATFORMS and the driver."
         )
     return found

@@ -12,7 +12,8 @@ from muzero.creating import inherited
 from muzero.display import Display
 from muzero.errors import RunError
 from muzero.folder import RunFolder
-from muzero.metrics import read_metrics
+from muzero.jax_settings import lenient
+from muzero.metrics import read_metrics, read_unlogged, write_unlogged
 from muzero.settings import MAX_STEPS
 from muzero.training import checkpoints, cluster, tally
 from muzero.training.drivers import Driver
@@ -40,14 +41,16 @@ class Loop(Keeper):
         self._warned_of_clipping = False
 
     def _restore(self, checkpoint: Path) -> tuple[State, float]:
-        return self.driver.restore(checkpoint)
+        state, seconds = self.driver.restore(checkpoint)
+        unlogged = read_unlogged(self.folder).get(checkpoint.name)
+        return state.with_tally(tally.empty(state.learner.tally, unlogged)), seconds
 
-    def _is_spent(self, state: State, seconds: float) -> bool:
-        return self.config.is_spent(int(state.steps), seconds)
+    def _spent(self, state: State, seconds: float) -> list[str]:
+        return self.config.spent(int(state.steps), seconds)
 
     def _work(self, restored: State | None, stack: ExitStack) -> State:
         state = self._train(self._start(restored, stack))
-        self._save(self.driver.to_store(state), state.learner.params)
+        self._checkpoint(state)
         self._evaluate(state)
         self._agree()  # A process that left early would take the others down.
         self._warn_if_untrained(state)
@@ -61,11 +64,11 @@ class Loop(Keeper):
             self.driver.compile(pool)
             started = pool.submit(self.driver.start, restored)
             self._open_log(restored, stack)
-            checkpoints.checkpointer()
+            checkpoints.orbax()
         if self.config.evaluation.episodes:
             background = stack.enter_context(ThreadPoolExecutor())
             params = self.driver.abstract_state.learner.params
-            self._judge_compiled = background.submit(self.judge.compile, params)
+            self._judge_compiled = background.submit(lenient()(self.judge.compile), params)
         given = None if restored else inherited(self.model)
         return started.result().begun_with(given) if given else started.result()
 
@@ -75,7 +78,7 @@ class Loop(Keeper):
         step, ticks = int(state.steps), 1
         first = self._logged = (step, self.seconds)
         now = self._agree(self.seconds)[0]
-        is_over = self.config.is_spent(step, now)
+        is_over = self.config.spent(step, now)
         while not (self._signals or is_over):
             log_at, evaluate_at, challenge_at = ((step // n + 1) * n for n in periods)
             until, before = min(log_at, evaluate_at, challenge_at, self._last_step), self.seconds
@@ -87,7 +90,7 @@ class Loop(Keeper):
                 self.seconds, self.seconds - before < SECONDS_PER_CALL, self._is_time_to_save
             )
             ticks = min(2 * ticks, MOST_TICKS_PER_CALL) if is_quick else max(ticks // 2, 1)
-            is_over = self.config.is_spent(step, now)
+            is_over = self.config.spent(step, now)
             if step >= until or is_over:
                 state = self._write_metrics(state)
             if state.champion and (step >= challenge_at or is_over):
@@ -95,10 +98,18 @@ class Loop(Keeper):
             if step >= evaluate_at and not is_over:
                 state = self._evaluate(state)
             if is_time_to_save:
-                self._save(self.driver.to_store(state), state.learner.params)
+                self._checkpoint(state)
             if step > first[0]:
                 self._show(step, self._shown, (step - first[0]) / (self.seconds - first[1]))
         return state
+
+    def _checkpoint(self, state: State) -> None:
+        sums = jax.tree.map(lambda x: np.asarray(x).tolist(), state.learner.tally.sums)
+        self._save(
+            self.driver.to_store(state),
+            state.learner.params,
+            lambda: write_unlogged(self.folder, int(state.steps), sums),
+        )
 
     def _agree(self, *readings: float) -> list[float]:
         """The first process's readings of its clock. All hear of any one's signal too."""
@@ -138,8 +149,7 @@ class Loop(Keeper):
         if row.get("clipped_targets", 0) > 0.01 and not self._warned_of_clipping:
             self._warned_of_clipping = True
             self.display.say("Values lie beyond the value head's bins. Raise network.support.")
-        empty = jax.tree.map(np.zeros_like, learner.tally.sums)
-        return state._replace(learner=learner._replace(tally=learner.tally._replace(sums=empty)))
+        return state.with_tally(tally.empty(learner.tally))
 
     def _evaluate(self, state: State) -> State:
         if self._signals or not self.config.evaluation.episodes:

@@ -60,12 +60,12 @@ class State(NamedTuple):
         episodes: Any,
         timestep: Timestep,
         key: Array,
-    ) -> "State":
+    ) -> State:
         score = jnp.zeros(len(timestep.final), jnp.float32)
         steps, owed = jnp.int32(0), jnp.float32(0)
         return cls(learner, replay, rewards, episodes, timestep, score, steps, owed, key)
 
-    def after(self, decision: Decision, timestep: Timestep, outcome: str) -> "State":
+    def after(self, decision: Decision, timestep: Timestep, outcome: str) -> State:
         """Counts a step. An episode's `outcome` is its "return" or its "game_length"."""
         moved = ~self.timestep.final
         score = jnp.where(moved, self.score + (timestep.reward if outcome == "return" else 1), 0)
@@ -86,16 +86,19 @@ class State(NamedTuple):
     def memory(self) -> Memory:
         return Memory(self.replay, self.learner.priorities)
 
-    def with_memory(self, memory: Memory) -> "State":
+    def with_memory(self, memory: Memory) -> State:
         return self.with_priorities(memory.priorities)._replace(replay=memory.ring)
 
-    def with_rows(self, rows: Any) -> "State":
+    def with_rows(self, rows: Any) -> State:
         return self._replace(replay=self.replay._replace(rows=rows))
 
-    def with_priorities(self, ranks: Any) -> "State":
+    def with_priorities(self, ranks: Any) -> State:
         return self._replace(learner=self.learner._replace(priorities=ranks))
 
-    def begun_with(self, params: Params) -> "State":
+    def with_tally(self, counted: Any) -> State:
+        return self._replace(learner=self.learner._replace(tally=counted))
+
+    def begun_with(self, params: Params) -> State:
         """Every part that holds the first parameters holds these instead."""
         return self._replace(
             learner=self.learner._replace(params=copied(params), target=copied(params["networks"])),

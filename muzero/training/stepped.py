@@ -1,7 +1,7 @@
 """Drives a run from Python, a step at a time, where its environments or replay are on the host."""
 
 from concurrent.futures import Executor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -16,6 +16,9 @@ from muzero.training.state import Schedule, State
 from muzero.training.trainer import Trainer
 from muzero.types import Decision, Timestep
 
+if TYPE_CHECKING:
+    from muzero.envs.hosted import HostedBatch
+
 
 class SteppedDriver(Driver):
     """The devices learn while Python steps each process's share of the environments."""
@@ -23,9 +26,13 @@ class SteppedDriver(Driver):
     def __init__(self, trainer: Trainer | DynaTrainer, env: registry.Env, layout: Layout) -> None:
         super().__init__(trainer, env, layout)
         self._count = trainer.config.environment.count // jax.process_count()
-        self._batch = None if isinstance(env, CompiledEnv) else env.open(self._count)
+        self._batch: HostedBatch | None = None
         self._host: HostReplay | None = None
         self._fresh: Timestep | None = None
+
+    def open(self) -> None:
+        if not (self._batch or isinstance(self.env, CompiledEnv)):
+            self._batch = self.env.open(self._count)
 
     def keep_replay_on_host(self) -> None:
         assert isinstance(self.trainer, Trainer)
@@ -50,7 +57,12 @@ class SteppedDriver(Driver):
         learn = jit(self.trainer.learn, (specs, WHOLE), specs, donate_argnums=0)
         return ({} if self._host else {"learn": (learn, state, SCHEDULE)}) | {
             "act": (act, state, SCHEDULE),
-            "record": (record, state, decision, self._batch and state.timestep),
+            "record": (
+                record,
+                state,
+                decision,
+                None if isinstance(self.env, CompiledEnv) else state.timestep,
+            ),
         }
 
     def compile(self, pool: Executor) -> None:
@@ -61,6 +73,7 @@ class SteppedDriver(Driver):
         state = super().start(restored)
         if self._host and not restored:
             state = state.with_memory(self._host.create(self._seed))
+        self.open()
         if not self._batch:
             return state
         process = (jax.process_index(),) if jax.process_count() > 1 else ()

@@ -1,9 +1,11 @@
 """Sums of training's figures, kept on the device between lines of metrics."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from muzero import across
@@ -76,6 +78,15 @@ def add_update(
             "reward_error": (report.reward_error.sum(-1), playing[:-1]),
         },
     )
+
+
+def empty(like: Tally, unlogged: Mapping[str, Any] | None = None) -> Tally:
+    """On the host. It takes up whichever of the `unlogged` sums are still counted alike."""
+    sums = {name: np.zeros(x.shape, np.float32) for name, x in like.sums.items()}
+    for name, value in (unlogged or {}).items():
+        if name in sums and np.shape(value) == sums[name].shape:
+            sums[name][:] = value
+    return Tally(sums, np.int32(-1))  # type: ignore[arg-type]
 
 
 def means(tally: Tally) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from muzero.training.state import Schedule, State
 class Member(CompiledDriver):
     """One seed's driver. Between calls its rows of replay stay stacked with the others'."""
 
-    group: "Group"
+    group: Group
 
     def compile(self, pool: Executor) -> None:
         """The group compiles once it knows which seeds have work left."""
@@ -32,7 +32,8 @@ class Member(CompiledDriver):
         return self.group.advance(self, (state, schedule, ticks, until))
 
     def to_store(self, state: State) -> State:
-        return state if state.replay.rows else state.with_rows(self.group.rows_of(self))
+        rows = state.replay.rows or self.group.rows_of(self)
+        return super().to_store(state.with_rows(rows))
 
 
 class Group:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.jax_settings import lenient
 from muzero.models.base import Guess, Model, Step
 from muzero.models.dyna.outcomes import OutcomeFunction, OutcomeTable
 from muzero.models.dyna.states import count_states, state_of
@@ -30,15 +31,18 @@ class DynaModel(Model):
             OutcomeFunction(*shape, settings.hidden) if settings.model == "network" else None
         )
 
+    @lenient()
     def init(self, key: Array) -> Params:
         q_key, model_key = jax.random.split(key)
         params = {"q": self.q.init(q_key), "table": self.table.init(model_key)}
         params["legal"] = jnp.ones(self.shape, jnp.float32)
         return params | ({"network": self.network.init(model_key)} if self.network else {})
 
+    @lenient()
     def represent(self, params: Params, observations: Observation) -> Array:
         return state_of(self.spec, observations)
 
+    @lenient()
     def dynamics(self, params: Params, latent: Array, actions: Array, key: Any = None) -> Step:
         """Draws one outcome. Without a key, the same each time."""
         key = jax.random.PRNGKey(0) if key is None else key
@@ -46,6 +50,7 @@ class DynaModel(Model):
         outcome = model.draw(params[name], key, latent, actions)
         return Step(outcome.state, outcome.reward, self.config.discount * outcome.goes_on)
 
+    @lenient()
     def predict(self, params: Params, latent: Array) -> Guess:
         q, legal = self.q.read(params["q"], latent), params["legal"][latent] > 0
         value = jnp.where(legal, q, -jnp.inf).max(-1)

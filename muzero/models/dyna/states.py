@@ -16,7 +16,7 @@ MOST_PAIRS = 10**7  # Of a state and an action.
 
 def count_states(spec: Spec) -> int:
     fields = jax.tree.leaves(spec.observation)
-    if spec.players > 1 or spec.history > 1 or any(field.varies for field in fields):
+    if spec.players > 1 or spec.history > 1 or any(x.varies or x.flags for x in fields):
         raise UsageError(
             "Dyna needs one player and a single discrete observation, as in "
             "gymnasium:FrozenLake-v1. A native environment numbers its observations with "
