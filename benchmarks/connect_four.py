@@ -37,7 +37,7 @@ def read(path: Path) -> Positions:
             np.array([line + [-1] * (42 - len(line)) for line in moves], np.int32).reshape(-1, 42),
             np.array([["-LDW".index(mark) for mark in row["outcomes"]] for row in rows]),
         )
-    except (KeyError, ValueError, TypeError):
+    except KeyError, ValueError, TypeError:
         raise UsageError(f"{path} needs the columns set, moves and outcomes. See --help.") from None
 
 

@@ -45,7 +45,7 @@ def exit_status(command: Callable[[], object]) -> int:
 def blaming_the_environment() -> Iterator[None]:
     try:
         yield
-    except (UsageError, RunError):
+    except UsageError, RunError:
         raise
     except Exception as error:
         raise RunError(f"The environment raised {describe(error)}") from error

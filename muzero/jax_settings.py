@@ -19,3 +19,10 @@ def lenient() -> Iterator[None]:
         jax.legacy_prng_key("allow"),
     ):
         yield
+
+
+@contextmanager
+def in_32_bits() -> Iterator[None]:
+    """For pgx's games, which fail under `jax_enable_x64`, and for making parameters."""
+    with jax.enable_x64(False):
+        yield

@@ -75,4 +75,6 @@ def plan(
 
 def temperature(settings: Search, progress: Array | float) -> Array:
     stages = len(settings.temperatures)
-    return jnp.array(settings.temperatures)[jnp.minimum(jnp.int32(progress * stages), stages - 1)]
+    return jnp.array(settings.temperatures, jnp.float32)[
+        jnp.minimum(jnp.int32(progress * stages), stages - 1)
+    ]

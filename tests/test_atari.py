@@ -1,5 +1,6 @@
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import gymnasium
 import jax
@@ -11,7 +12,7 @@ import muzero
 from benchmarks import atari100k
 from muzero import config
 from muzero.agent import Agent
-from muzero.envs import registry
+from muzero.envs import atari, registry
 from muzero.envs.atari_scores import human_normalised
 from muzero.evaluation.scores import Scores
 from muzero.metrics import read_metrics
@@ -71,9 +72,13 @@ def test_a_game_that_cannot_be_played_is_refused(name, message):
         registry.make(f"atari:{name}", Environment())
 
 
-def test_without_ale_the_error_names_the_extra(monkeypatch):
+@pytest.mark.parametrize(
+    ("minor", "message"), [(14, r"\.\[atari\]"), (15, "no build for Python 3.15")]
+)
+def test_without_ale_the_error_says_why(monkeypatch, minor, message):
+    monkeypatch.setattr(atari, "sys", SimpleNamespace(version_info=(3, minor)))
     monkeypatch.setitem(sys.modules, "ale_py", None)
-    with pytest.raises(muzero.UsageError, match=r"muzero\[atari\]"):
+    with pytest.raises(muzero.UsageError, match=message):
         registry.make("atari:Pong", Environment())
 
 

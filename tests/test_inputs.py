@@ -151,7 +151,7 @@ def test_instances_may_have_bounds_of_their_own():
 @pytest.mark.parametrize(
     ("env", "kwargs", "actions"),
     [
-        ("pgx:hex", {"size": 5}, 26),
+        ("pgx:hex", {"size": 11}, 122),
         ("minatar:breakout", {"use_minimal_action_set": False}, 6),
         ("pgx:go_5x5", {"komi": 0.5, "max_terminal_steps": 9}, 26),
     ],
@@ -175,6 +175,16 @@ def connect_four(show):
             return state.replace(observation=show(state.observation))
 
     return Shown
+
+
+def test_a_game_that_both_players_win_is_refused():
+    class Friendly(ConnectFour):
+        def _step(self, state, action, key):
+            state = super()._step(state, action, key)
+            return state.replace(rewards=abs(state.rewards))
+
+    with pytest.raises(muzero.UsageError, match="do not sum to 0"):
+        registry.make(Friendly, Environment())
 
 
 def planes_first(board):

@@ -1,4 +1,4 @@
-"""Training, resuming and acting work under the JAX settings that users choose for their own code."""
+"""Training, resuming and acting work under the JAX settings that users choose."""
 
 import os
 import subprocess
@@ -17,7 +17,7 @@ EXTRAS = {"replay.priority": 0.5, "targets.reanalyse": 0.5, "network.value_prefi
 preset, settings = {
     "native": ("default", TINY | EXTRAS | {"env": CATCH}),
     "hosted": ("cartpole", TINY | {"search.kind": "puct", "optimizer.kind": "muon"}),
-    "game": ("tic_tac_toe", TINY),
+    "game": ("tic_tac_toe", TINY | {"algorithm": "alphago_zero", "gate.games": 2}),
     "dyna": ("maze_blocking", {"dyna.model": "network"}),
 }[sys.argv[1]]
 settings |= {"steps": 200, "evaluation.episodes": 2, "evaluation.max_steps": 20, "seed": 2**32 - 1}
@@ -41,7 +41,7 @@ SETTINGS = {
 @pytest.mark.parametrize("kind", ["native", "hosted", "game", "dyna"])
 def test_a_run_works_under_all_of_them_with_the_largest_32_bit_seed(kind, tmp_path):
     result = subprocess.run(
-        [sys.executable, "-W", "error::FutureWarning", "-c", PROGRAM, kind, tmp_path],
+        [sys.executable, "-W", "error::FutureWarning", "-c", PROGRAM, kind, tmp_path / "run"],
         env=os.environ | SETTINGS,
         cwd=ROOT,
         capture_output=True,

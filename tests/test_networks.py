@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from muzero import config
 from muzero.networks import boards
 from muzero.networks.convolution import Convolution
 from muzero.networks.glimpses import Glimpses, profiles, window

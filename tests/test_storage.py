@@ -216,11 +216,12 @@ def test_a_folder_that_goes_away_in_training_leaves_one_whole_run(run, monkeypat
     original = getattr(holder, name)
 
     def interfering(*arguments):
-        if not calls:
+        calls.append(arguments)
+        if len(calls) == 1:
             shutil.rmtree(run) if fate == "deleted" else run.rename(moved)
             if fate == "replaced":
                 run.mkdir()
-        calls.append(original(*arguments))
+        original(*arguments)
 
     monkeypatch.setattr(holder, name, interfering)
     agent = muzero.resume(run, {"steps": 700}, quiet=True)

@@ -24,14 +24,14 @@ class Examples(NamedTuple):
     action: Any
     result: Any  # For the player to move; 0 if the game did not end.
 
-    def take(self, index: Any) -> "Examples":
+    def take(self, index: Any) -> Examples:
         return Examples(*(x[index] for x in self))
 
     @classmethod
-    def joined(cls, parts: "list[Examples] | tuple[Examples, ...]") -> "Examples":
+    def joined(cls, parts: list[Examples] | tuple[Examples, ...]) -> Examples:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def unpacked(self, model: AlphaGoModel) -> "Examples":
+    def unpacked(self, model: AlphaGoModel) -> Examples:
         shape = model.spec.observation.shape
         bits = jnp.unpackbits(self.observation, -1, int(np.prod(shape))).astype(bool)
         legal = jnp.unpackbits(self.legal, -1, model.spec.num_actions).astype(bool)

@@ -23,7 +23,7 @@ class Records(NamedTuple):
     skipped: Counter[str]
 
     @classmethod
-    def read(cls, model: AlphaGoModel, path: Path) -> "Records":
+    def read(cls, model: AlphaGoModel, path: Path) -> Records:
         """Moves after the game's end, by two passes or by pgx's cap, are left out."""
         games, skipped = sgf.read(path, model.go.side)
         moves = np.full((len(games), model.go.max_moves), STOP, np.int16)
@@ -34,7 +34,7 @@ class Records(NamedTuple):
     @classmethod
     def of(
         cls, model: AlphaGoModel, moves: np.ndarray, skipped: Counter[str], source: str
-    ) -> "Records":
+    ) -> Records:
         # Positions are packed as bits, and held twice while they are split.
         needed = np.sum(moves != STOP) * (model.spec.blank(1).size + model.spec.num_actions) / 4
         if needed > (free := psutil.virtual_memory().available):

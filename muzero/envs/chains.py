@@ -50,7 +50,7 @@ class Chains(NamedTuple):
     empty: Array  # [words, batch, 1]: the set of empty points.
 
     @classmethod
-    def of(cls, stones: Array, is_joined: Array) -> "Chains":
+    def of(cls, stones: Array, is_joined: Array) -> Chains:
         """`is_joined` is `together` of the stones' labels."""
         stones = stones.reshape(len(stones), -1).astype(jnp.int32)
         beside = _sets(stones.shape[1])[1]
@@ -80,7 +80,7 @@ class Chains(NamedTuple):
         point = jnp.where(left != 0, place, 0).sum(0, dtype=jnp.int32)
         return jnp.where((self.stones < 0) & (self.liberties == 1), point, -1)
 
-    def after(self, point: Array) -> tuple["Chains", Array]:
+    def after(self, point: Array) -> tuple[Chains, Array]:
         """The other player's view after a legal move, and the point that ko then forbids, or −1.
 
         `point` is [batch], and one beyond the board is a pass.

@@ -11,6 +11,7 @@ from pgx._src.games.go import ZOBRIST_BOARD, _count_scores
 
 from muzero.envs.chains import Chains, together
 from muzero.errors import UsageError
+from muzero.jax_settings import in_32_bits
 
 SMALLEST, LARGEST = 3, 19
 KOMI = 7.5
@@ -35,6 +36,7 @@ class GoRules:
         self.side, self.komi = inner.size, float(inner.komi)
         self.pass_move, self.max_moves = inner.size**2, inner.max_termination_steps
 
+    @in_32_bits()
     def legal(self, state: Any) -> Array:
         """pgx's mask allows a move that repeats a position, and its player then loses."""
         inner, points = state._x, np.arange(self.pass_move)
@@ -48,11 +50,13 @@ class GoRules:
         repeats = (low == inner.hash_history[:, 0]) & (high == inner.hash_history[:, 1])
         return state.legal_action_mask & (state.terminated | ~jnp.append(repeats.any(1), False))
 
+    @in_32_bits()
     def margin(self, state: Any) -> Array:
         """Black's lead, with komi."""
         black, white = _count_scores(state._x, self.side)
         return black - white - self.komi
 
+    @in_32_bits()
     def step_on(self, state: Any, action: Array, is_skip: Array) -> Any:
         """A step that ends no game, for when another program is the referee.
 

@@ -54,7 +54,7 @@ class Maze:
     def restart(self, state: State, key: Array) -> State:
         return self.reset(key)._replace(clock=state.clock)
 
-    def settled(self) -> "Maze":
+    def settled(self) -> Maze:
         return Maze(self._name, change_at=0)
 
     def step(self, state: State, action: Array, key: Array) -> tuple[State, Array, Array, Array]:

@@ -13,6 +13,7 @@ from muzero.envs import boards
 from muzero.envs.go import GoRules, make_go
 from muzero.envs.trial import require_fit_for_two
 from muzero.errors import UsageError, suggest
+from muzero.jax_settings import in_32_bits
 from muzero.keys import abstract_key
 
 MINATAR = "minatar-"
@@ -26,6 +27,7 @@ UNFIT = {
 }
 
 
+@in_32_bits()
 def make_game(name: str, /, **kwargs: Any) -> pgx.Env:
     if square := re.fullmatch(r"go_(\d{1,3})x\1", name):
         return make_go(int(square[1]), **kwargs)
@@ -47,20 +49,23 @@ class PgxEnv:
     def __init__(self, game: pgx.Env) -> None:
         self._game = game
         # `game.num_actions` would run the game, op by op.
-        first = jax.eval_shape(game.init, abstract_key())
+        first = jax.eval_shape(self.reset, abstract_key())
         self.num_actions = len(first.legal_action_mask)
         if not str(game.id).startswith(MINATAR):  # Search is faster without a mask.
             self.legal = lambda state: state.legal_action_mask
         elif getattr(game, "use_minimal_action_set", False):
             self.move_name = lambda state, action: MINATAR_MOVES[game.minimal_action_set[action]]
 
+    @in_32_bits()
     def reset(self, key: Array) -> pgx.State:
-        return self._game.init(key)
+        return jax.tree.map(jnp.asarray, self._game.init(key))
 
     def step(
         self, state: pgx.State, action: Array, key: Array
     ) -> tuple[pgx.State, Array, Array, Array]:
-        after = self._game.step(state, action, key)
+        action = jnp.asarray(action, jnp.int32)
+        with in_32_bits():
+            after = self._game.step(state, action, key)
         return after, after.rewards[0], after.terminated, after.truncated
 
     def observe(self, state: pgx.State) -> Array:
@@ -88,11 +93,15 @@ class PgxGame(PgxEnv):
         after, _, terminated, truncated = super().step(state, action, key)
         return after, after.rewards[state.current_player], terminated, truncated
 
+    @in_32_bits()
     def observe(self, state: pgx.State) -> Array:
         return self._game.observe(state)
 
     def player(self, state: pgx.State) -> Array:
         return state.current_player
+
+    def imbalance(self, state: pgx.State) -> Array:
+        return state.rewards.sum()
 
     def compact(self, state: Any) -> pgx.State:
         if not self.is_built_in:

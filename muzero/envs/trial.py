@@ -15,6 +15,7 @@ GAMES, MOVES = 16, 64
 class Findings(NamedTuple):
     chance: Any  # One move in one position had different results under two keys.
     third_player: Any
+    imbalance: Any  # The players' rewards did not sum to 0.
 
 
 def try_out(env: Any) -> Findings:
@@ -29,7 +30,9 @@ def try_out(env: Any) -> Findings:
         pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
         differs = jnp.array([jnp.any(a != b) for a, b in pairs]).any()
         player = env.player(state) if is_for_two(env) else 0
-        found = Findings(differs & ~over, ~over & (player != 0) & (player != 1))
+        imbalance = env.imbalance(one[0]) if hasattr(env, "imbalance") else 0
+        faults = differs, (player != 0) & (player != 1), imbalance != 0
+        found = Findings(*(fault & ~over for fault in faults))
         return (one[0], over | (one[2] == 0) | one[3]), found
 
     def game(state: Any, key: Array) -> Findings:
@@ -48,6 +51,8 @@ def require_fit_for_two(env: Any) -> None:
         raise UsageError(
             "This game names a player other than 0 and 1. muzero plays with two at most."
         )
+    if found.imbalance:
+        raise UsageError("This game's rewards do not sum to 0. One must lose what the other wins.")
     if found.chance:
         raise UsageError(
             "The same move in the same position of this game has different results. A game for "

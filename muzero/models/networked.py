@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.errors import UsageError
-from muzero.jax_settings import lenient
+from muzero.jax_settings import in_32_bits, lenient
 from muzero.models.base import Guess, Model
 from muzero.networks.heads import scalar_head
 from muzero.networks.modules import OUTPUT_LAYERS, Networks, Prediction
@@ -38,6 +38,7 @@ class Networked(Model):
         self.f = Prediction(prediction, spec.num_actions, self.value_head.size)
 
     @lenient()
+    @in_32_bits()
     def init(self, key: Array) -> Params:
         keys = jax.random.split(key, 4)
         state, h = self.h.init_with_output(keys[0], self.spec.encode(self.spec.blank(1)))
@@ -51,7 +52,7 @@ class Networked(Model):
         }
         if self.config.network.standardise:
             params["moments"] = jax.tree.map(self._blank_moments, self.spec.observation)
-        return _cast(params, jnp.float32)
+        return params
 
     def _init_others(self, keys: Array, state: Array) -> dict[str, Any]:
         return {}

@@ -31,13 +31,13 @@ class Board(NamedTuple):
     barred: Array  # [batch, points]: by ko.
 
     @classmethod
-    def of(cls, observations: Array, legal: Array) -> "Board":
+    def of(cls, observations: Array, legal: Array) -> Board:
         stones = stones_in(observations)
         placed = jnp.stack(recent_moves(observations)[:2]).reshape(2, len(stones), -1)
         last = jnp.where(placed.any(-1), placed.argmax(-1), placed.shape[-1])
         return cls(Chains.of(stones, together(label(stones))), last, ~legal[:, :-1])
 
-    def after(self, point: Array) -> "Board":
+    def after(self, point: Array) -> Board:
         chains, ko = self.chains.after(point)
         barred = np.arange(self.barred.shape[1]) == ko[:, None]
         return Board(chains, jnp.stack([point, self.last[0]]), barred)

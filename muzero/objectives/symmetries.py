@@ -20,7 +20,7 @@ class Symmetries(NamedTuple):
     actions: np.ndarray  # [symmetries, actions]
 
     @classmethod
-    def of(cls, game: Any, spec: Spec) -> "Symmetries | None":
+    def of(cls, game: Any, spec: Spec) -> Symmetries | None:
         """Reads them off by applying the game's own function to numbered cells and actions."""
         if not hasattr(game, "symmetries"):
             return None

@@ -81,7 +81,7 @@ def assign(priorities: Priorities, index: Array, values: Array) -> Priorities:
     """Sums are recomputed, never adjusted, so that rounding cannot build up."""
     levels = []
     for level in priorities.levels:
-        level = level.at[index // FAN_OUT, index % FAN_OUT].set(values)
+        level = level.at[index // FAN_OUT, index % FAN_OUT].set(values.astype(level.dtype))
         index //= FAN_OUT
         values = level[index].sum(-1)
         levels.append(level)

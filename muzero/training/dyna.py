@@ -84,7 +84,14 @@ class DynaTrainer:
             return self._step(*carry, *each), None
 
         keys = jax.random.split(state.key_for("learn", state.replay.written), len(real))
-        steps = (keys, state.steps + jnp.cumsum(real), real, here, decision.action, outcome)
+        steps = (
+            keys,
+            state.steps + jnp.cumsum(real, dtype=jnp.int32),
+            real,
+            here,
+            decision.action,
+            outcome,
+        )
         (learner, memory), _ = jax.lax.scan(step, (learner, state.replay), steps)
         memory = memory._replace(written=memory.written + 1)
         return state._replace(learner=learner, replay=memory).after(decision, timestep, "return")
@@ -148,7 +155,7 @@ class DynaTrainer:
         self, memory: Memory, params: Params, now: Array, real: Array, here: Array, action: Array
     ) -> Memory:
         """Dyna-Q+ may plan with every legal action of a state that it has been in."""
-        choices = jnp.arange(self._actions)
+        choices = jnp.arange(self._actions, dtype=jnp.int32)
         pairs, tried = here * self._actions + choices, real & (choices == action)
         new = (real & (params["legal"][here] > 0) if self._is_plus else tried) & ~memory.listed[
             pairs

@@ -48,7 +48,7 @@ class Recall(NamedTuple):
             weights = priorities.importance_weights(ranks, first, config.replay.importance)
         else:
             first = ring.draw(replay, key, count, config.window, self.history)
-            weights = jnp.ones(count)
+            weights = jnp.ones(count, jnp.float32)
         positions = ring.following(replay, first, config.window)
         rows = ring.read_stacked(replay, positions, self.history)
         return positions, Draw(rows, weights, ring.age(replay, first) * across.size())

@@ -16,7 +16,8 @@ class RewardStatistics(NamedTuple):
 
 
 def create(environments: int) -> RewardStatistics:
-    return RewardStatistics(jnp.int32(0), jnp.float32(0), jnp.zeros(environments), jnp.float32(0))
+    zero = jnp.float32(0)
+    return RewardStatistics(jnp.int32(0), zero, jnp.full(environments, zero), zero)
 
 
 def update(

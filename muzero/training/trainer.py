@@ -54,7 +54,7 @@ class Trainer:
         )
         return state._replace(
             champion=params if self.config.algorithm == "alphago_zero" else None,
-            rivals=Rivals((params,) * rivals, jnp.zeros(rivals)) if rivals else None,
+            rivals=Rivals((params,) * rivals, jnp.zeros(rivals, jnp.float32)) if rivals else None,
         )
 
     def act(self, state: State, schedule: Schedule) -> Decision:
