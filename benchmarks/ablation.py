@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.output import Row, show
 from muzero import config
 from muzero.errors import exit_status
-from muzero.sweep import sweep
+from muzero.training.sweep import sweep
 
 BASE = {"steps": 500_000, "targets.correction_age": 0}  # The recipe is the row "correction".
 CHANGES: dict[str, dict[str, Any]] = {

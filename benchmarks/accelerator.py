@@ -37,7 +37,7 @@ def main() -> None:
     from benchmarks.timing import Training
     from muzero import config as configs
     from muzero.agent import Agent
-    from muzero.evaluation.episodes import evaluate
+    from muzero.evaluation.evaluator import evaluate
 
     device = jax.devices()[0]
     is_small = device.platform == "cpu"

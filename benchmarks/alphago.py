@@ -10,16 +10,16 @@ import numpy as np
 import muzero
 from benchmarks.output import Row, show
 from benchmarks.timing import median_seconds
-from muzero.alphago.games import Examples
-from muzero.alphago.pipeline import restore
-from muzero.alphago.stages import UPDATES_PER_CALL, Stages
+from muzero.algorithms.alphago.games import Examples
+from muzero.algorithms.alphago.pipeline import restore
+from muzero.algorithms.alphago.stages import UPDATES_PER_CALL, Stages
 from muzero.evaluation.matches import contest
 from muzero.evaluation.players import player_for
 from muzero.evaluation.table import Table
-from muzero.folder import RunFolder
-from muzero.metrics import read_metrics
-from muzero.networks import patterns
-from muzero.training import checkpoints
+from muzero.storage.folder import RunFolder
+from muzero.storage.metrics import read_metrics
+from muzero.go import patterns
+from muzero.storage import checkpoints
 
 MOVES = 40
 

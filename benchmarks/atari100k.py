@@ -15,7 +15,7 @@ from benchmarks.output import Row, show
 from muzero import config
 from muzero.envs.atari_scores import BASELINES, human_normalised, plain
 from muzero.errors import exit_status
-from muzero.sweep import sweep
+from muzero.training.sweep import sweep
 
 GAMES = [
     *("Alien", "Amidar", "Assault", "Asterix", "BankHeist", "BattleZone", "Boxing", "Breakout"),

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from muzero.metrics import final_score, read_metrics
+from muzero.storage.metrics import final_score, read_metrics
 
 SMOOTHING = 5  # Lines of metrics averaged into each point.
 

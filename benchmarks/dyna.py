@@ -18,7 +18,7 @@ from jax import Array
 from benchmarks.output import Row, show
 from muzero import config
 from muzero.envs.mazes import Maze
-from muzero.sweep import interval
+from muzero.training.sweep import interval
 from muzero.training.assembly import prepare
 from muzero.training.drivers import CompiledDriver
 from muzero.training.state import Schedule, State

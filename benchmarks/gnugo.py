@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.output import Row, show
-from muzero.evaluation.gtp_player import GNU_GO
+from muzero.go.gtp_player import GNU_GO
 from muzero.evaluation.matches import contest
 from muzero.evaluation.players import seat
 from muzero.evaluation.table import Table

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.output import Row, show
 from muzero import config
-from muzero.folder import RunFolder
+from muzero.storage.folder import RunFolder
 
 COMMANDS = (
     "presets",

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from benchmarks.output import Row, show
-from muzero.metrics import final_score, read_metrics
+from muzero.storage.metrics import final_score, read_metrics
 
 MUZERO = [sys.executable, "-m", "muzero"]
 

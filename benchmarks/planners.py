@@ -19,7 +19,7 @@ from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.evaluation.players import seat
 from muzero.models.rules import BareRules
-from muzero.settings import Environment
+from muzero.config.settings import Environment
 
 GAME, SIMULATIONS = "pgx:connect_four", 1000
 KEY: Any = np.zeros(2, np.uint32)

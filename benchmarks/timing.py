@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from muzero.settings import MAX_STEPS, Config
+from muzero.config.settings import MAX_STEPS, Config
 from muzero.training.assembly import prepare
 from muzero.training.drivers import Driver
 from muzero.training.state import Schedule, State

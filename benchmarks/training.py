@@ -67,7 +67,7 @@ def _trainer(training: Training) -> Trainer:
 
 
 def sampling_seconds(training: Training) -> float:
-    sample = _trainer(training).recall.sample
+    sample = _trainer(training).buffer.sample
     return _seconds_each(training, lambda state, key: (state, sample(state.memory, key)))
 
 

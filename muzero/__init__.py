@@ -9,13 +9,13 @@ if TYPE_CHECKING:
     from muzero import search
     from muzero.agent import Agent
     from muzero.agent_env import make_env
-    from muzero.creating import create
-    from muzero.evaluation.episodes import evaluate
+    from muzero.training.creating import create
+    from muzero.evaluation.evaluator import evaluate
     from muzero.evaluation.matches import match
-    from muzero.loading import load, save
+    from muzero.storage.loading import load, save
     from muzero.networks.modules import Networks
-    from muzero.reporting.page import report
-    from muzero.run import resume, train
+    from muzero.viz.report import report
+    from muzero.training.run import resume, train
 
 __all__ = [
     "Agent",

@@ -10,11 +10,11 @@ from jax import Array
 
 from muzero.config import check
 from muzero.errors import UsageError
-from muzero.jax_settings import lenient
-from muzero.memory import device_bytes, host_bytes, require_room, tree_bytes
+from muzero.devices.jax_settings import lenient
+from muzero.devices.memory import device_bytes, host_bytes, require_room, tree_bytes
 from muzero.models.base import Model
 from muzero.models.rules import RulesModel
-from muzero.planning import plan
+from muzero.models.planning import plan
 from muzero.types import Decision, Observation, Params
 
 SMALL_SEARCH = 10**9  # Bytes, below which nobody asks how many are free.

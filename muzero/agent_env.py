@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from muzero import trust
+from muzero.config import trust
 from muzero.agent import Agent
 from muzero.config import check
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.errors import UsageError
-from muzero.settings import Config
-from muzero.spaces import Spec
+from muzero.config.settings import Config
+from muzero.envs.spaces import Spec
 
 
 def make_env(agent: Agent, env: str | registry.Factory | None = None, *, count: int = 1) -> Any:

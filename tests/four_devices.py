@@ -9,13 +9,13 @@ import pytest
 
 import muzero
 from muzero import config
-from muzero.metrics import read_metrics
+from muzero.storage.metrics import read_metrics
 from muzero.objectives import targets
-from muzero.training import checkpoints
+from muzero.storage import checkpoints
 from muzero.training.assembly import bytes_per_device, prepare
 from muzero.training.drivers import COUNT, SCHEDULE
-from muzero.training.layout import SPLIT, SPLIT_SECOND, WHOLE, Layout, idle_hardware
-from muzero.trees import named_leaves
+from muzero.devices.mesh import SPLIT, SPLIT_SECOND, WHOLE, DeviceMesh, idle_hardware
+from muzero.storage.trees import named_leaves
 from tests.support import CATCH, KEY, TINY, lowered
 
 SETTINGS = TINY | {"environment.count": 8, "optimizer.batch": 16, "replay.priority": 1}
@@ -72,9 +72,9 @@ def test_only_sums_cross_between_devices_and_replay_is_never_copied(played):
         trainer = driver.trainer
         decision = trainer.act(state, SCHEDULE)
         row = trainer.row(state.episodes, state.timestep, decision, state.timestep)
-        memory = trainer.recall.store(state.memory, row)
-        positions, draw = trainer.recall.sample(memory, KEY)
-        return draw, trainer.recall.rank(
+        memory = trainer.buffer.store(state.memory, row)
+        positions, draw = trainer.buffer.sample(memory, KEY)
+        return draw, trainer.buffer.rank(
             memory.priorities, positions, draw.weights.repeat(2)
         ).levels
 
@@ -87,12 +87,12 @@ def test_only_sums_cross_between_devices_and_replay_is_never_copied(played):
 def test_a_run_moves_to_fewer_devices_with_all_that_it_had(played, tmp_path):
     driver, state = played
     checkpoints.save(tmp_path, driver.to_store(state), 0)
-    before = named_leaves(state.with_priorities(None).with_tally(None))
+    before = named_leaves(state.with_priorities(None).with_metrics(None))
     ranks = np.asarray(state.learner.priorities.levels[0]).reshape(4, 32, 2)
     for devices, place in ((1, "auto"), (2, "auto"), (4, "host")):
         other = prepare(config.build(ON_JAX | {"devices": devices, "replay.place": place}))
         restored, _ = other.restore(checkpoints.latest(tmp_path))
-        for name, leaf in named_leaves(restored.with_priorities(None).with_tally(None)).items():
+        for name, leaf in named_leaves(restored.with_priorities(None).with_metrics(None)).items():
             np.testing.assert_array_equal(leaf, before[name])
         assert len(restored.score.devices()) == devices
         holders = len(restored.replay.rows.action.devices())
@@ -116,12 +116,12 @@ def test_gymnasium_trains_on_four_and_goes_on_with_two_and_replay_on_the_host(tm
 
 def test_devices_that_cannot_share_the_work_are_named():
     six = config.build(SETTINGS | {"environment.count": 6})
-    assert Layout.for_run(six).size == 2
-    assert "Only 2 of 4" in idle_hardware(six, Layout.for_run(six))[0]
+    assert DeviceMesh.for_run(six).size == 2
+    assert "Only 2 of 4" in idle_hardware(six, DeviceMesh.for_run(six))[0]
     for settings, message in (
         ({"devices": 3}, "multiples of 3"),
         ({"devices": 5}, "finds 4 × cpu"),
         ({"devices": 2, "algorithm": "dyna_q"}, "one device"),
     ):
         with pytest.raises(muzero.UsageError, match=message):
-            Layout.for_run(config.build(SETTINGS | settings))
+            DeviceMesh.for_run(config.build(SETTINGS | settings))

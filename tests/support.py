@@ -11,7 +11,7 @@ import numpy as np
 
 from muzero import config
 from muzero.models.learned import LearnedModel
-from muzero.spaces import Field, Spec
+from muzero.envs.spaces import Field, Spec
 from muzero.training.assembly import prepare
 from muzero.training.state import Schedule
 from muzero.types import Row

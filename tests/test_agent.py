@@ -12,10 +12,11 @@ from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
 import muzero
-from muzero import config, weights
+from muzero.storage import weights
+from muzero import config
 from muzero.agent import Agent
 from muzero.envs import registry
-from muzero.spaces import Field, Spec
+from muzero.envs.spaces import Field, Spec
 from tests.support import KEY, random_model
 
 # The pole leans left, then right.

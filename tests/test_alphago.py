@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero import sgf
-from muzero.alphago import lessons, pipeline
-from muzero.alphago.games import Examples
-from muzero.alphago.records import Records
-from muzero.alphago.stages import Stages
-from muzero.evaluation import gtp_player
+from muzero.go import sgf
+from muzero.algorithms.alphago import lessons
+from muzero.algorithms.alphago import pipeline
+from muzero.algorithms.alphago.games import Examples
+from muzero.algorithms.alphago.records import Records
+from muzero.algorithms.alphago.stages import Stages
+from muzero.go import gtp_player
 from muzero.evaluation.players import seat
 from muzero.evaluation.table import Table
-from muzero.metrics import read_metrics
+from muzero.storage.metrics import read_metrics
 from tests.support import KEY, lowered
 from tests.test_gtp import needs_gnu_go
 

@@ -15,9 +15,9 @@ from muzero.agent import Agent
 from muzero.envs import atari, registry
 from muzero.envs.atari_scores import human_normalised
 from muzero.evaluation.scores import Scores
-from muzero.metrics import read_metrics
-from muzero.settings import Environment
-from muzero.training import tally
+from muzero.storage.metrics import read_metrics
+from muzero.config.settings import Environment
+from muzero.training import metrics
 from muzero.training.assembly import prepare
 from tests.support import KEY, advanced, random_model
 
@@ -109,7 +109,7 @@ def test_a_lost_life_stops_the_target_while_the_game_and_its_score_go_on():
     rows = jax.tree.map(lambda x: np.asarray(x[1:700, 0]), state.replay.rows)
     ends = np.flatnonzero(rows.final)
     assert np.sum(rows.discount[: ends[0]] == 0) == 5
-    mean = tally.means(state.learner.tally)["return"]
+    mean = metrics.means(state.learner.metrics)["return"]
     assert mean == pytest.approx(rows.reward[: ends[-1]].sum() / len(ends)) and mean > 0
 
 

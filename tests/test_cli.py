@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from muzero.cli import main
-from muzero.metrics import read_metrics
+from muzero.storage.metrics import read_metrics
 from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
 
 

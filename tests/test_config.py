@@ -4,8 +4,8 @@ import pytest
 
 from muzero import config
 from muzero.errors import UsageError
-from muzero.keys import seed_halves, seed_key
-from muzero.settings import Config
+from muzero.devices.keys import seed_halves, seed_key
+from muzero.config.settings import Config
 
 
 def test_stored_settings_without_standardise_leave_it_off(tmp_path):

@@ -13,12 +13,13 @@ import pytest
 
 import muzero
 from muzero import config
-from muzero.metrics import read_metrics
-from muzero.sweep import sweep
-from muzero.training import assembly, checkpoints
+from muzero.storage.metrics import read_metrics
+from muzero.training.sweep import sweep
+from muzero.storage import checkpoints
+from muzero.training import assembly
 from muzero.training.assembly import prepare
 from muzero.training.drivers import COUNT, SCHEDULE, CompiledDriver
-from muzero.training.layout import Layout, idle_hardware
+from muzero.devices.mesh import DeviceMesh, idle_hardware
 from tests.support import CATCH, KEY, ROOT, TINY, advanced, command, lowered, words
 
 CORRIDOR = f"{ROOT / 'envs' / 'corridor.py'}:Corridor"
@@ -180,9 +181,9 @@ def test_replay_goes_to_the_host_only_if_it_does_not_fit(monkeypatch):
 
 def test_a_gpu_that_jax_cannot_use_is_named(tmp_path):
     settings = config.build({})
-    assert not idle_hardware(settings, Layout.for_run(settings), tmp_path)
+    assert not idle_hardware(settings, DeviceMesh.for_run(settings), tmp_path)
     (tmp_path / "nvidia0").touch()
-    assert "muzero[cuda]" in idle_hardware(settings, Layout.for_run(settings), tmp_path)[0]
+    assert "muzero[cuda]" in idle_hardware(settings, DeviceMesh.for_run(settings), tmp_path)[0]
 
 
 def test_seeds_together_end_as_each_would_alone(tmp_path):

@@ -7,7 +7,7 @@ import re
 import shlex
 
 from muzero import cli, config
-from muzero.settings import Config
+from muzero.config.settings import Config
 from tests.support import ROOT
 
 SETTINGS = ROOT / "docs" / "settings.md"

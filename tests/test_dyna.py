@@ -7,10 +7,10 @@ import pytest
 import muzero
 from benchmarks import dyna
 from muzero import config
-from muzero.metrics import read_metrics
-from muzero.models.dyna.outcomes import Outcome, OutcomeTable
-from muzero.models.dyna.states import count_states, state_of
-from muzero.spaces import Field, Spec
+from muzero.storage.metrics import read_metrics
+from muzero.algorithms.dyna.outcomes import Outcome, OutcomeTable
+from muzero.algorithms.dyna.states import count_states, state_of
+from muzero.envs.spaces import Field, Spec
 from muzero.training.assembly import prepare
 from tests.support import KEY
 

@@ -13,8 +13,8 @@ from muzero import config
 from muzero.agent import Agent
 from muzero.envs import registry
 from muzero.objectives.returns import lambda_returns
-from muzero.settings import Environment
-from muzero.training import tally
+from muzero.config.settings import Environment
+from muzero.training import metrics
 from tests.probes import Counter, fixed_lengths
 from tests.support import CATCH, KEY, TINY, advanced, random_model
 
@@ -30,7 +30,7 @@ def test_autoreset_stores_and_counts_no_filler_step():
     assert episodes == [[0, 1, 2] * 4, [0, 1, 2, 3] * 3]
     assert rows.final.sum() == 4 + 3
     assert state.steps == (~rows.final).sum() == rows.reward.sum() == 4 * 2 + 3 * 3
-    assert tally.means(state.learner.tally)["return"] == pytest.approx((4 * 2 + 3 * 3) / 7)
+    assert metrics.means(state.learner.metrics)["return"] == pytest.approx((4 * 2 + 3 * 3) / 7)
 
 
 @pytest.mark.parametrize("env", [Counter, fixed_lengths(1000)])
@@ -184,7 +184,7 @@ def test_the_learner_sees_clipped_rewards_and_scores_stay_raw():
     settings = {"environment.kwargs.rewards": [4, 7, -2], "environment.clip_rewards": True}
     state = advanced(settings, Pays, [5])
     assert state.replay.rows.reward[1:4, 0].tolist() == [1, 1, -1]
-    assert tally.means(state.learner.tally)["return"] == 9
+    assert metrics.means(state.learner.metrics)["return"] == 9
     agent = untrained(Pays, settings)
     assert muzero.evaluate(agent, Pays, episodes=2, simulations=0).returns == [9, 9]
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.metrics import read_metrics
+from muzero.storage.metrics import read_metrics
 from tests.support import ROOT
 
 

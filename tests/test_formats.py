@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero import config, migrations
-from muzero.folder import RunFolder
+from muzero.config import migrations
+from muzero import config
+from muzero.storage.folder import RunFolder
 from tests import formats
 from tests.support import ROOT
 

@@ -17,7 +17,7 @@ from muzero.objectives import targets
 from muzero.objectives.returns import lambda_returns
 from muzero.objectives.symmetries import Symmetries
 from muzero.replay import ring
-from muzero.settings import Environment
+from muzero.config.settings import Environment
 from muzero.training.assembly import prepare
 from muzero.types import Row
 from tests.games import Dice, Script, WrongMirror

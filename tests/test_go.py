@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from sgfmill.boards import Board
 
-from muzero import sgf
-from muzero.envs.chains import Chains, label, together
+from muzero.go import sgf
+from muzero.go.chains import Chains, label, together
 from muzero.envs.pgx_games import adapt, make_game
-from muzero.networks import patterns
-from muzero.networks.go import stones_in
+from muzero.go import patterns
+from muzero.go.networks import stones_in
 
 SIDE, GAMES = 6, 24  # More points than a word has bits.
 PASS = SIDE**2

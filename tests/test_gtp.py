@@ -10,13 +10,15 @@ from sgfmill import sgf_grammar
 from sgfmill.common import format_vertex
 
 import muzero
-from muzero import gtp, loading, sgf
-from muzero.evaluation import gtp_player
-from muzero.evaluation.clock import Clock, TimeControl
+from muzero.go import gtp
+from muzero.storage import loading
+from muzero.go import sgf
+from muzero.go import gtp_player
+from muzero.go.clock import Clock, TimeControl
 from muzero.evaluation.planners import Planner
 from muzero.evaluation.players import AgentPlayer, cheaper, seat
 from muzero.evaluation.table import RandomPlayer
-from muzero.gtp import Engine
+from muzero.go.gtp import Engine
 from tests.support import run_command
 
 needs_gnu_go = pytest.mark.skipif(not gtp_player.find("gnugo"), reason="GNU Go is not installed")

@@ -13,9 +13,9 @@ from pgx.connect_four import ConnectFour
 
 import muzero
 from muzero.envs import registry
-from muzero.envs.recognition import has_planes_first
-from muzero.settings import Environment
-from muzero.spaces import Spec
+from muzero.training.recognition import has_planes_first
+from muzero.config.settings import Environment
+from muzero.envs.spaces import Spec
 from tests.probes import Counter
 from tests.support import KEY, TINY
 

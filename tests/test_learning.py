@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose
 
 import muzero
 from muzero import config
-from muzero.metrics import read_metrics
-from muzero.planning import temperature
-from muzero.settings import Search
+from muzero.storage.metrics import read_metrics
+from muzero.models.planning import temperature
+from muzero.config.settings import Search
 from muzero.training import reward_unit
 from muzero.training.assembly import prepare, trainer_for
 from muzero.training.state import Schedule

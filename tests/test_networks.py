@@ -14,8 +14,8 @@ from muzero.networks.glimpses import Glimpses, profiles, window
 from muzero.networks.heads import Categorical, squash, two_hot, unsquash
 from muzero.objectives import targets
 from muzero.objectives.loss import unrolled_loss
-from muzero.settings import Optimizer
-from muzero.spaces import Field, Spec
+from muzero.config.settings import Optimizer
+from muzero.envs.spaces import Field, Spec
 from muzero.training import optimizers
 from tests.support import KEY, random_model, random_rows
 

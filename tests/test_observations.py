@@ -11,9 +11,9 @@ from muzero.envs import registry
 from muzero.networks.bodies import sort_parts
 from muzero.objectives.augmentation import augment
 from muzero.replay import ring
-from muzero.settings import Environment, Loss
-from muzero.spaces import Field, Spec
-from muzero.training import moments
+from muzero.config.settings import Environment, Loss
+from muzero.envs.spaces import Field, Spec
+from muzero.objectives import scales as moments
 from tests.probes import Counter, HostedRooms, fixed_lengths
 from tests.support import KEY, advanced, random_model
 

@@ -17,7 +17,7 @@ from muzero import search
 from muzero.envs import registry
 from muzero.evaluation.players import seat
 from muzero.models.rules import BareRules
-from muzero.settings import Environment
+from muzero.config.settings import Environment
 from tests.support import CATCH, KEY
 
 PAYOFFS = np.float32([0.2, 0.9, 0.5, 5.0])

@@ -7,7 +7,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from muzero import files, portable, signals
+from muzero.system import files
+from muzero.system import portable
+from muzero.system import signals
 
 
 @pytest.fixture

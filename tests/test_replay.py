@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from muzero import config
 from muzero.replay import priorities, ring
-from muzero.training import checkpoints
+from muzero.storage import checkpoints
 from muzero.training.assembly import prepare
 from muzero.types import Row
 from tests.probes import Counter

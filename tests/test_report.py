@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero import config, metrics
+from muzero.storage import metrics
+from muzero import config
 from muzero.cli import main
-from muzero.folder import RunFolder
-from muzero.reporting import checkup
-from muzero.reporting.runs import read_groups
+from muzero.storage.folder import RunFolder
+from muzero.viz import checkup
+from muzero.viz.runs import read_groups
 
 NAME = "<script>é [red]$x$\x1b[2J"
 

@@ -17,8 +17,8 @@ from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import muzero
-from muzero.metrics import read_metrics
-from muzero.training import checkpoints
+from muzero.storage.metrics import read_metrics
+from muzero.storage import checkpoints
 from muzero.training.assembly import prepare
 from tests.probes import Spoils, fixed_lengths
 from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
@@ -190,7 +190,7 @@ def test_minutes_end_a_run_without_a_step_limit(tmp_path):
     muzero.train("default", RUN | {"steps": 0, "minutes": 0.1}, out=tmp_path)
     _, seconds = checkpoints.restore(
         checkpoints.latest(tmp_path / "checkpoints"),
-        prepare(muzero.load(tmp_path).config).abstract_state.with_tally(None),
+        prepare(muzero.load(tmp_path).config).abstract_state.with_metrics(None),
     )
     assert seconds >= 6
 

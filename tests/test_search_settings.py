@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from muzero import search
-from muzero.jax_settings import lenient
+from muzero.devices.jax_settings import lenient
 from tests.search_oracle import random_tables, recurrent_fn, root_of
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -10,13 +10,13 @@ import pytest
 
 import muzero
 from muzero import cli, config
-from muzero.display import Display
+from muzero.system.display import Display
 from muzero.evaluation import elo
 from muzero.evaluation.matches import Match
-from muzero.metrics import read_metrics
-from muzero.training import checkpoints
+from muzero.storage.metrics import read_metrics
+from muzero.storage import checkpoints
 from muzero.training.assembly import prepare
-from muzero.training.judges import GameJudge
+from muzero.training.evaluators import GameJudge
 from muzero.training.state import Schedule
 from tests.games import Script
 from tests.support import KEY, TINY

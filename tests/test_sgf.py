@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from muzero import sgf
+from muzero.go import sgf
 from muzero.errors import UsageError
 
 CLEAN = "(;GM[1]SZ[9];B[ab];W[];B[ia])"

@@ -11,9 +11,9 @@ from PIL import Image
 
 import muzero
 from muzero.cli import main
-from muzero.showing.pictures import PALETTE, Narrator
-from muzero.showing.recording import record, stage_for
-from muzero.showing.scenes import scenes
+from muzero.viz.pictures import PALETTE, Narrator
+from muzero.viz.recording import record, stage_for
+from muzero.viz.scenes import scenes
 from tests.support import command
 
 

@@ -14,10 +14,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import muzero
-from muzero import config, weights
-from muzero.folder import RunFolder
-from muzero.metrics import MetricsLog, read_metrics
-from muzero.training import checkpoints, tally
+from muzero.storage import weights
+from muzero import config
+from muzero.storage.folder import RunFolder
+from muzero.storage.metrics import MetricsLog, read_metrics
+from muzero.storage import checkpoints
+from muzero.training import metrics
 from muzero.training.assembly import prepare
 from muzero.training.loop import Loop
 from tests.support import CATCH, ROOT, TINY
@@ -236,16 +238,16 @@ def test_a_folder_that_goes_away_in_training_leaves_one_whole_run(run, monkeypat
 
 def test_a_checkpoint_holds_no_metrics_and_outlives_a_new_one(run, monkeypatch):
     assert not any(
-        "tally" in x for x in checkpoints.contents(checkpoints.latest(run / "checkpoints"))
+        "metrics" in x for x in checkpoints.contents(checkpoints.latest(run / "checkpoints"))
     )
-    create = tally.create
+    create = metrics.create
     monkeypatch.setattr(
-        tally, "create", lambda *each, **shapes: create(*each, novel=(2,), **shapes)
+        metrics, "create", lambda *each, **shapes: create(*each, novel=(2,), **shapes)
     )
     state, _ = prepare(RunFolder(run).read_config()).restore(
         checkpoints.latest(run / "checkpoints")
     )
-    assert state.steps >= 500 and not state.learner.tally.sums["novel"].any()
+    assert state.steps >= 500 and not state.learner.metrics.sums["novel"].any()
 
 
 def test_reanalyse_cannot_be_switched_where_it_shapes_replay(tmp_path):
@@ -267,7 +269,7 @@ def test_no_setting_that_a_resume_may_change_reshapes_a_checkpoint(preset):
         return not value if kind is bool else value
 
     def stored_shapes(settings):
-        return prepare(settings).abstract_state.with_tally(None)
+        return prepare(settings).abstract_state.with_metrics(None)
 
     base = config.read(preset, TINY)
     free = {

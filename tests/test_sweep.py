@@ -4,8 +4,8 @@ import pytest
 
 import muzero
 from muzero.cli import main
-from muzero.metrics import read_metrics
-from muzero.sweep import interval
+from muzero.storage.metrics import read_metrics
+from muzero.training.sweep import interval
 from tests.support import CATCH, TINY, words
 
 SETTINGS = TINY | {"env": CATCH, "evaluation.episodes": 3, "evaluation.every": 300}

@@ -11,7 +11,7 @@ import pytest
 
 import muzero
 from muzero.envs import registry
-from muzero.settings import Environment
+from muzero.config.settings import Environment
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -63,7 +63,7 @@ def test_workers_play_the_same_episodes_outlive_signals_and_report_faults(tmp_pa
 def test_a_program_that_leaves_its_workers_open_still_ends():
     program = """
 from muzero.envs import registry
-from muzero.settings import Environment
+from muzero.config.settings import Environment
 envs = registry.make("gymnasium:CartPole-v1", Environment(workers=True)).vector(1)
 print(envs.reset(seed=0)[0].shape)
 """

@@ -9,7 +9,7 @@ from gymnasium.vector import VectorWrapper
 
 from muzero.envs.atari_scores import plain
 from muzero.errors import UsageError, suggest
-from muzero.settings import ATARI_FRAMES, Environment
+from muzero.config.settings import ATARI_FRAMES, Environment
 
 
 class Atari(VectorWrapper):

@@ -10,10 +10,10 @@ from jax import Array
 from muzero.envs.history import push
 from muzero.envs.rules import NativeEnv, Rules, is_for_two, legal_in, move, plain
 from muzero.errors import UsageError
-from muzero.jax_settings import lenient
-from muzero.keys import abstract_key
-from muzero.settings import Environment
-from muzero.spaces import Field, Spec
+from muzero.devices.jax_settings import lenient
+from muzero.devices.keys import abstract_key
+from muzero.config.settings import Environment
+from muzero.envs.spaces import Field, Spec
 from muzero.types import Timestep
 
 

@@ -11,8 +11,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from muzero.envs.workers import Workers
 from muzero.errors import UsageError
-from muzero.masks import MASK_NAMES, mask_in
-from muzero.settings import Environment
+from muzero.envs.masks import MASK_NAMES, mask_in
+from muzero.config.settings import Environment
 
 Factory = Callable[[], gymnasium.Env]
 

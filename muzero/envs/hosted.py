@@ -12,8 +12,8 @@ from gymnasium.vector.utils import batch_space
 
 from muzero.envs.history import push
 from muzero.errors import UsageError, blaming_the_environment
-from muzero.settings import Environment
-from muzero.spaces import Field, Spec
+from muzero.config.settings import Environment
+from muzero.envs.spaces import Field, Spec
 from muzero.types import Timestep
 
 

@@ -10,11 +10,11 @@ from jax import Array
 from pgx.go import Go
 
 from muzero.envs import boards
-from muzero.envs.go import GoRules, make_go
+from muzero.go.rules import GoRules, make_go
 from muzero.envs.trial import require_fit_for_two
 from muzero.errors import UsageError, suggest
-from muzero.jax_settings import in_32_bits
-from muzero.keys import abstract_key
+from muzero.devices.jax_settings import in_32_bits
+from muzero.devices.keys import abstract_key
 
 MINATAR = "minatar-"
 MINATAR_MOVES = ("stay", "left", "up", "right", "down", "fire")

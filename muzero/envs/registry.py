@@ -10,15 +10,15 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from muzero import trust
+from muzero.config import trust
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.mazes import Maze
 from muzero.envs.rules import NativeEnv, is_for_two
 from muzero.envs.trial import require_fit_for_two
-from muzero.envs.user_files import FromFile
+from muzero.config.user_files import FromFile
 from muzero.errors import UsageError, describe
-from muzero.jax_settings import lenient
-from muzero.settings import ATARI, FROM_PYTHON, LEFT_OUT, Environment
+from muzero.devices.jax_settings import lenient
+from muzero.config.settings import ATARI, FROM_PYTHON, LEFT_OUT, Environment
 
 if TYPE_CHECKING:
     from muzero.envs.hosted import HostedEnv

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from muzero.errors import UsageError
-from muzero.keys import abstract_key
-from muzero.masks import mask_in
+from muzero.devices.keys import abstract_key
+from muzero.envs.masks import mask_in
 from muzero.types import Observation
 
 

@@ -15,7 +15,7 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from muzero.errors import RunError, blaming_the_environment
-from muzero.signals import STOPS
+from muzero.system.signals import STOPS
 
 SECONDS_TO_CLOSE = 10
 

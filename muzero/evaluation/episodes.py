@@ -1,142 +1,141 @@
-"""Plays whole episodes for their raw scores.
+"""Plays a batch of episodes at once, in either kind of environment."""
 
-Every episode that begins is played to its end. Taking the first to finish would favour short ones.
-"""
-
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator
 from contextlib import closing
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.agent import Agent
-from muzero.agent_env import fitting
-from muzero.config import check
-from muzero.display import Display
-from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
-from muzero.envs.faults import raise_first
-from muzero.errors import UsageError
-from muzero.evaluation.matches import contest
-from muzero.evaluation.players import Entrant, as_agent, names_an_agent, seat
-from muzero.evaluation.rounds import LANES, CompiledRound, HostedRound
-from muzero.evaluation.scores import Scores
-from muzero.evaluation.table import Table
-from muzero.jax_settings import lenient
-from muzero.keys import key_from
-from muzero.settings import ATARI, ATARI_FRAMES
+from muzero.envs.faults import environment_faults
+from muzero.devices.keys import abstract_key
 from muzero.types import Params, Timestep
 
-LONGEST_QUEUE = 2**14  # Episodes in one round of a compiled environment.
-_EVALUATION = 1  # Sets these seeds apart from training's.
+if TYPE_CHECKING:
+    from muzero.envs.hosted import HostedEnv
+
+STEPS_PER_CALL = 64
+LANES = 128
+HASH = 1_099_511_628_211  # FNV's prime.
+
+Policy = Callable[[Params, Array, Timestep], Array]  # Actions count from 0.
 
 
-class Evaluator:
-    """Plays `episodes` episodes with any parameters of one agent, and compiles only once."""
+class Games(NamedTuple):
+    """A batch of episodes under way. Its arrays are NumPy's or JAX's, as the environment's are."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        env: registry.Env,
-        name: str,
-        episodes: int,
-        simulations: int | None = None,
-        max_steps: int | None = None,
-    ) -> None:
-        settings, budget = agent.config.environment, agent.budget(simulations)
-        self._name, self._episodes = name, episodes
-        self._max_steps = max_steps or agent.config.step_cap
-        if name.startswith(ATARI):  # A game that ALE cut off would not be counted as capped.
-            self._max_steps = min(self._max_steps, ATARI_FRAMES // settings.frame_skip)
-        at_once = min(settings.count, LANES) if settings.workers else LANES
-        at_once = LONGEST_QUEUE if isinstance(env, CompiledEnv) else at_once
-        self._rounds = -(-episodes // at_once)
-        count = -(-episodes // max(self._rounds, 1))
+    timestep: Timestep
+    steps: Any  # Of the batch.
+    lengths: Any  # Of each episode.
+    score: Any
+    playing: Any
+    capped: Any
+    faults: dict[str, Any]
+    traces: Any = None  # On the host: a hash of each episode's actions and rewards.
 
-        def policy(params: Params, key: Array, seen: Timestep) -> Array:
-            decision = agent.decide(params, key, seen.observation, seen.legal, budget)
-            return decision.action - env.spec.first_action
+    @classmethod
+    def begin(cls, timestep: Timestep) -> Games:
+        playing = np.ones(timestep.final.shape, bool)
+        lengths, score = (np.zeros(playing.shape, kind) for kind in (np.int32, np.float32))
+        faults = environment_faults(timestep)
+        return cls(timestep, np.int32(0), lengths, score, playing, ~playing, faults)
 
-        self._round = (
-            CompiledRound(env.settled(), policy, count, self._max_steps)
-            if isinstance(env, CompiledEnv)
-            else HostedRound(env, policy, count, self._max_steps)
+    def after(self, timestep: Timestep, max_steps: int) -> Games:
+        faults, lengths = environment_faults(timestep), self.lengths + self.playing
+        at_cap = self.playing & (lengths == max_steps)
+        return Games(
+            timestep,
+            self.steps + 1,
+            lengths,
+            score=self.score + timestep.reward * self.playing,
+            playing=self.playing & ~timestep.final & ~at_cap,
+            capped=self.capped | (at_cap & ~(timestep.final & (timestep.discount == 0))),
+            faults={name: self.faults[name] | faults[name] for name in faults},
+        )
+
+
+class HostedRound:
+    def __init__(self, env: HostedEnv, policy: Policy, count: int, max_steps: int) -> None:
+        self._env, self._count, self._max_steps = env, count, max_steps
+        self._choose = jax.jit(
+            lambda params, key, step, seen: policy(params, jax.random.fold_in(key, step), seen)
         )
 
     def compile(self, params: Params) -> None:
-        """Does ahead of time what the first `play` would. Only the parameters' shapes are read."""
-        self._round.compile(params)
+        seen = jax.eval_shape(lambda: self._env.blank(self._count))
+        self._choose.lower(params, abstract_key(), np.int32(0), seen).compile()
 
-    def play(
-        self,
-        params: Params,
-        seed: tuple[int, int],
-        display: Display,
-        should_stop: Callable[[], bool] = lambda: False,
-    ) -> Scores | None:
-        """None if it was told to stop."""
-        returns: list[float] = []
-        capped: list[bool] = []
-        traces: list[int] = []
-        for number in range(self._rounds):
-            key = key_from(*seed, number, _EVALUATION)
-            with closing(self._round.play(params, key)) as stages:
-                for games in stages:
-                    if should_stop():
-                        return None
-                    raise_first(games.faults)
-                    if not games.playing.any():
-                        break
-                    over = len(returns) + int(np.sum(~np.asarray(games.playing)))
-                    display.playing(self._episodes, min(over, self._episodes), int(games.steps))
-            returns += np.asarray(games.score).tolist()
-            capped += np.asarray(games.capped).tolist()
-            traces += [] if games.traces is None else games.traces.tolist()
-        # ALE has few ways to begin, and without sticky actions each leads to one game.
-        distinct = len(set(traces[: self._episodes])) if self._name.startswith(ATARI) else None
-        return Scores(
-            returns[: self._episodes], sum(capped[: self._episodes]), self._name, distinct
+    def play(self, params: Params, key: np.ndarray) -> Generator[Games]:
+        with closing(self._env.open(self._count)) as batch:
+            games = Games.begin(batch.reset(*key.tolist()))
+            traces = np.zeros(self._count, np.uint64)
+            while True:
+                actions = np.asarray(self._choose(params, key, games.steps, games.timestep))
+                seen = batch.step(actions)
+                for part in (actions, seen.reward.view(np.uint32)):
+                    traces = np.where(
+                        games.playing, traces * HASH + part.astype(np.uint64) + 1, traces
+                    )
+                games = games.after(seen, self._max_steps)
+                yield games._replace(traces=traces)
+
+
+class CompiledRound:
+    """Plays `count` episodes in `LANES` at most. When one ends, the next takes its lane."""
+
+    def __init__(self, env: CompiledEnv, policy: Policy, count: int, max_steps: int) -> None:
+        self._env, self._policy, self._count, self._max_steps = env, policy, count, max_steps
+        self._lanes, self._renew = min(count, LANES), jax.jit(self._renewed)
+        self._begin, self._advance = jax.jit(self._first), jax.jit(self._steps)
+
+    def compile(self, params: Params) -> None:
+        self._advance.lower(
+            params, abstract_key(), self._begin.lower(abstract_key()).compile().out_info
+        ).compile()
+
+    def play(self, params: Params, key: np.ndarray) -> Generator[Games]:
+        state, begun, in_lane = self._begin(key), self._lanes, np.arange(self._lanes)
+        score, playing = np.zeros(self._count, np.float32), np.ones(self._count, bool)
+        capped = ~playing
+        while True:
+            state = self._advance(params, key, state)
+            games = state[1]
+            score[in_lane], playing[in_lane] = games.score, games.playing
+            capped[in_lane] = games.capped
+            yield games._replace(score=score, playing=playing, capped=capped)
+            if len(free := np.flatnonzero(~playing[in_lane])[: self._count - begun]):
+                state = self._renew(key, state, np.isin(np.arange(self._lanes), free))
+                in_lane[free], begun = begun + np.arange(len(free)), begun + len(free)
+
+    def _renewed(self, key: Array, state: tuple[Any, Games], free: Array) -> tuple[Any, Games]:
+        fresh = self._first(jax.random.fold_in(jax.random.fold_in(key, 2), state[1].steps))
+        episodes, games = jax.tree.map(
+            lambda new, old: jax.vmap(jnp.where)(free, new, old) if old.ndim else old, fresh, state
         )
+        faults = jax.tree.map(jnp.logical_or, games.faults, fresh[1].faults)
+        return episodes, games._replace(faults=faults)
 
+    def _first(self, key: Array) -> tuple[Any, Games]:
+        episodes, timestep = self._env.reset(key, self._lanes)
+        return episodes, Games.begin(timestep)
 
-@lenient()
-def evaluate(
-    agent: Entrant,
-    env: str | registry.Factory | None = None,
-    *,
-    episodes: int = 100,
-    simulations: int | None = None,
-    seed: int = 0,
-    max_steps: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    quiet: bool = True,
-) -> Scores:
-    """Plays the agent's best moves in `env`, by default the environment that it was trained in.
+    def _steps(self, params: Params, key: Array, state: tuple[Any, Games]) -> tuple[Any, Games]:
+        last = state[1].steps + STEPS_PER_CALL
+        search_key, env_key = jax.random.split(jax.random.fold_in(key, 1))
 
-    It may be any player that `match` takes. In a game for two it plays against random moves, from
-    each seat in turn. `overrides` are as for `load`.
-    """
-    if episodes < 1:
-        raise UsageError(f"episodes must be at least 1, not {episodes}.")
-    episodes, seed = check("evaluation.episodes", episodes, "episodes"), check("seed", seed)
-    if max_steps is not None:
-        max_steps = check("evaluation.max_steps", max_steps, "max_steps")
-    with closing(Display(quiet)) as display:
-        if names_an_agent(agent):
-            agent = as_agent(agent, env, overrides=overrides)
-            if agent.model.spec.players == 1:
-                name, made = str(env or agent.env), fitting(agent, env)
-                evaluator = Evaluator(agent, made, name, episodes, simulations, max_steps)
-                scores = evaluator.play(agent.params, (seed, 0), display)
-                assert scores
-                return scores
-        game, (player, other) = seat(
-            [agent, "random"], env, simulations, for_two=False, overrides=overrides
+        def step(state: tuple[Any, Games]) -> tuple[Any, Games]:
+            episodes, games = state
+            actions = self._policy(
+                params, jax.random.fold_in(search_key, games.steps), games.timestep
+            )
+            episodes, timestep = self._env.step(
+                episodes, actions, jax.random.fold_in(env_key, games.steps)
+            )
+            return episodes, games.after(timestep, self._max_steps)
+
+        return jax.lax.while_loop(
+            lambda state: state[1].playing.any() & (state[1].steps < last), step, state
         )
-        table = Table(game, max_steps or player.step_cap)
-        games = contest(
-            table, (player, other), episodes, (seed,), partial(display.playing, episodes)
-        )
-        return games.scores

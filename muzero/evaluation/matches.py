@@ -13,14 +13,14 @@ import numpy as np
 
 from muzero.agent import Agent
 from muzero.config import check
-from muzero.display import Display
+from muzero.system.display import Display
 from muzero.envs import registry
 from muzero.evaluation import elo
 from muzero.evaluation.players import Entrant, player_for, seat
 from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import DISPUTED, ENDINGS, FORFEIT, Boards, Player, Table
-from muzero.files import user_path
-from muzero.jax_settings import lenient
+from muzero.system.files import user_path
+from muzero.devices.jax_settings import lenient
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ def match(
     game, (a, b) = seat((first, second), env, simulations, for_two=True, overrides=overrides)
     table, keep = Table(game, min(a.step_cap, b.step_cap)), []
     if sgf is not None:
-        from muzero.evaluation.scoresheet import Scoresheet
+        from muzero.go.scoresheet import Scoresheet
 
         keep = [Scoresheet.new(user_path(sgf), game, (first, second)).add]
     with closing(Display(quiet)) as display:

@@ -18,10 +18,10 @@ from muzero.envs.trial import try_out
 from muzero.errors import UsageError, suggest
 from muzero.evaluation.kept import KeptTrees
 from muzero.evaluation.table import Boards, Player, RandomPlayer
-from muzero.keys import abstract_key
+from muzero.devices.keys import abstract_key
 from muzero.models.base import Model
 from muzero.models.rules import BareRules
-from muzero.settings import setting
+from muzero.config.settings import setting
 from muzero.types import Decision
 
 KINDS = ("rollout", "uct")

@@ -99,7 +99,7 @@ def as_agent(
 ) -> Agent:
     if isinstance(source, Agent):
         return source
-    from muzero.loading import load  # The accelerator benchmark evaluates without its packages.
+    from muzero.storage.loading import load  # The accelerator benchmark evaluates without its packages.
 
     return load(source, overrides, env=env)
 
@@ -136,8 +136,8 @@ def seat(
 
     def player(entrant: Entrant, order: Order | None, agent: Agent | None) -> Player:
         if is_external(entrant):
-            from muzero.envs.go import go_rules
-            from muzero.evaluation.gtp_player import GtpPlayer
+            from muzero.go.rules import go_rules
+            from muzero.go.gtp_player import GtpPlayer
 
             return GtpPlayer(str(entrant).removeprefix(GTP), go_rules(game.rules.env, GTP))
         if order:

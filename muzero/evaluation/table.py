@@ -8,8 +8,8 @@ import numpy as np
 
 from muzero.envs.compiled import CompiledEnv, Episode
 from muzero.envs.faults import environment_faults, raise_first
-from muzero.keys import key_from
-from muzero.settings import Config
+from muzero.devices.keys import key_from
+from muzero.config.settings import Config
 from muzero.types import Decision, Timestep
 
 LONGEST_OPENING = 12

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import mctx
 from jax import Array
 
-from muzero.settings import Config
-from muzero.spaces import Spec
+from muzero.config.settings import Config
+from muzero.envs.spaces import Spec
 from muzero.types import Latent, Observation, Params
 
 

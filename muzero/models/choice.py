@@ -1,17 +1,17 @@
 """The model that an algorithm plans in."""
 
-from muzero.envs.recognition import recognise
+from muzero.training.recognition import recognise
 from muzero.envs.registry import Env
 from muzero.envs.rules import Rules
 from muzero.errors import UsageError
-from muzero.models.alphago import AlphaGoModel
-from muzero.models.dyna.model import DynaModel
+from muzero.algorithms.alphago.model import AlphaGoModel
+from muzero.algorithms.dyna.model import DynaModel
 from muzero.models.learned import LearnedModel
 from muzero.models.networked import Networked
 from muzero.models.rules import RulesModel
 from muzero.networks.modules import Networks
-from muzero.settings import Config
-from muzero.spaces import Spec
+from muzero.config.settings import Config
+from muzero.envs.spaces import Spec
 
 
 def model_for(

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.jax_settings import lenient
+from muzero.devices.jax_settings import lenient
 from muzero.models.base import Guess, Step
 from muzero.models.networked import Networked, reward_unit
 from muzero.networks.heads import scalar_head
 from muzero.networks.modules import Dynamics, Networks, Projector
-from muzero.settings import Config
-from muzero.spaces import Spec
+from muzero.config.settings import Config
+from muzero.envs.spaces import Spec
 from muzero.types import Latent, Observation, Params
 
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.errors import UsageError
-from muzero.jax_settings import in_32_bits, lenient
+from muzero.devices.jax_settings import in_32_bits, lenient
 from muzero.models.base import Guess, Model
 from muzero.networks.heads import scalar_head
 from muzero.networks.modules import OUTPUT_LAYERS, Networks, Prediction
-from muzero.settings import Config
-from muzero.spaces import Field, Spec
+from muzero.config.settings import Config
+from muzero.envs.spaces import Field, Spec
 from muzero.types import Observation, Params
 
 

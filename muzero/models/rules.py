@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.envs.rules import Rules
-from muzero.jax_settings import lenient
+from muzero.devices.jax_settings import lenient
 from muzero.models.base import Guess, Model, Step
 from muzero.models.networked import Networked
 from muzero.networks.modules import Networks
-from muzero.settings import Config
-from muzero.spaces import Spec
+from muzero.config.settings import Config
+from muzero.envs.spaces import Spec
 from muzero.types import Observation, Params
 
 

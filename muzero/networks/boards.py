@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.settings import Network
+from muzero.config.settings import Network
 
 SHARPNESS = 4  # Drives g's cells towards 0 or 1, so that errors do not build up in a deep search.
 ACTION_WEIGHT = 3  # A move counts as much as several stones.

@@ -7,8 +7,8 @@ from jax import Array
 
 from muzero.networks.convolution import Convolution
 from muzero.networks.glimpses import Glimpses
-from muzero.settings import Network
-from muzero.spaces import image_axes
+from muzero.config.settings import Network
+from muzero.envs.spaces import image_axes
 from muzero.types import Observation
 
 LARGEST_MAP = 16  # Anything wider is halved first, or quartered from four times this width.

@@ -9,11 +9,11 @@ from jax import Array
 from muzero.errors import UsageError
 from muzero.networks.boards import BoardDynamics, BoardFeatures, Planes
 from muzero.networks.bodies import MLP, Encoder, Residual
-from muzero.networks.go import GoEncoder, GoFeatures
+from muzero.go.networks import GoEncoder, GoFeatures
 from muzero.networks.heads import ByPoint
 from muzero.networks.maps import MapDynamics, MapEncoder, MapFeatures
-from muzero.settings import Network
-from muzero.spaces import Spec
+from muzero.config.settings import Network
+from muzero.envs.spaces import Spec
 
 OUTPUT_LAYERS = ("reward", "discount", "policy", "points", "value")
 

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.settings import Loss
-from muzero.spaces import Field, Spec
+from muzero.config.settings import Loss
+from muzero.envs.spaces import Field, Spec
 from muzero.types import Observation
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from muzero.jax_settings import lenient
+from muzero.devices.jax_settings import lenient
 from muzero.models.learned import LearnedModel
 from muzero.models.networked import Networked
 from muzero.objectives.targets import Unrolls

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from muzero.errors import UsageError, describe
-from muzero.spaces import Spec
+from muzero.envs.spaces import Spec
 from muzero.types import Row
 
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.jax_settings import lenient
+from muzero.devices.jax_settings import lenient
 from muzero.models.networked import Networked
 from muzero.objectives.augmentation import augment
 from muzero.objectives.returns import corrected_horizon, lambda_returns
 from muzero.objectives.symmetries import Symmetries
-from muzero.planning import plan
+from muzero.models.planning import plan
 from muzero.types import Observation, Params, Row
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.jax_settings import lenient
+from muzero.devices.jax_settings import lenient
 
 
 class Ring(NamedTuple):

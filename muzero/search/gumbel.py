@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import mctx
 from jax import Array, lax
 
-from muzero.jax_settings import lenient
+from muzero.devices.jax_settings import lenient
 from muzero.search import halving
 from muzero.search.arrays import (
     FEW_SCORES,

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import mctx
 from jax import Array
 
-from muzero.jax_settings import lenient
+from muzero.devices.jax_settings import lenient
 from muzero.search.arrays import take, widened
 from muzero.search.nodes import NONE, Nodes, Stats, edges, to_tree, view
 

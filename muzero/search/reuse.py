@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import mctx
 from jax import Array
 
-from muzero.jax_settings import lenient
+from muzero.devices.jax_settings import lenient
 from muzero.search.arrays import take
 from muzero.search.nodes import NONE, Nodes, checked, from_tree, like, plant, to_tree, with_room
 

@@ -12,7 +12,7 @@ import mctx
 import numpy as np
 from jax import Array, lax
 
-from muzero.jax_settings import lenient
+from muzero.devices.jax_settings import lenient
 from muzero.search.arrays import argmax, check_mask, widened
 from muzero.search.nodes import checked
 from muzero.search.sequential import until

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import mctx
 from jax import Array
 
-from muzero.jax_settings import lenient
+from muzero.devices.jax_settings import lenient
 from muzero.search import sequential
 from muzero.search.arrays import argmax, mask_logits, take
 from muzero.search.loop import Forest

@@ -7,17 +7,17 @@ import jax
 
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
-from muzero.memory import device_bytes
+from muzero.devices.memory import device_bytes
 from muzero.models.choice import model_for
-from muzero.models.dyna.model import DynaModel
+from muzero.algorithms.dyna.model import DynaModel
 from muzero.networks.modules import Networks
 from muzero.objectives.symmetries import Symmetries
-from muzero.settings import Config
-from muzero.spaces import Spec
-from muzero.training import cluster
+from muzero.config.settings import Config
+from muzero.envs.spaces import Spec
+from muzero.devices import cluster
 from muzero.training.drivers import CompiledDriver, Driver
-from muzero.training.dyna import DynaTrainer
-from muzero.training.layout import Layout
+from muzero.algorithms.dyna.trainer import DynaTrainer
+from muzero.devices.mesh import DeviceMesh
 from muzero.training.stepped import SteppedDriver
 from muzero.training.trainer import Trainer
 
@@ -31,7 +31,7 @@ def prepare(
     known: Spec | None = None,
 ) -> Driver:
     """Nothing is compiled, allocated or written."""
-    layout, made = Layout.for_run(config), registry.make(env or config.env, config.environment)
+    layout, made = DeviceMesh.for_run(config), registry.make(env or config.env, config.environment)
     trainer = trainer_for(config, made, networks, known)
     driver = (CompiledDriver if isinstance(made, CompiledEnv) else SteppedDriver)(
         trainer, made, layout

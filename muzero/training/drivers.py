@@ -9,15 +9,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from muzero import across
+from muzero.devices import collectives
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.faults import environment_faults
-from muzero.keys import seed_halves, seed_key
+from muzero.devices.keys import seed_halves, seed_key
 from muzero.replay import priorities
-from muzero.training import checkpoints, tally
-from muzero.training.dyna import DynaTrainer
-from muzero.training.layout import WHOLE, Layout
+from muzero.storage import checkpoints
+from muzero.training import metrics
+from muzero.algorithms.dyna.trainer import DynaTrainer
+from muzero.devices.mesh import WHOLE, DeviceMesh
 from muzero.training.state import Schedule, State, state_specs
 from muzero.training.trainer import Trainer
 from muzero.types import Decision, Timestep
@@ -39,7 +40,7 @@ class Driver:
     Where the calls divide a run makes no difference to it.
     """
 
-    def __init__(self, trainer: Trainer | DynaTrainer, env: registry.Env, layout: Layout) -> None:
+    def __init__(self, trainer: Trainer | DynaTrainer, env: registry.Env, layout: DeviceMesh) -> None:
         self.trainer, self.env, self.layout, self.replay_layout = trainer, env, layout, layout
         self.specs, self._seed = state_specs(trainer.config), seed_halves(trainer.config.seed)
         self._init = layout.jit(
@@ -65,17 +66,17 @@ class Driver:
 
     def to_store(self, state: State) -> State:
         """Without metrics, and with priorities as one device keeps them, so that any can resume."""
-        return self._regrouped(state, self.replay_layout.size, 1).with_tally(None)
+        return self._regrouped(state, self.replay_layout.size, 1).with_metrics(None)
 
     def restore(self, checkpoint: Path) -> tuple[State, float]:
-        like, shardings = self.abstract_state.with_tally(None), self.shardings.with_tally(None)
+        like, shardings = self.abstract_state.with_metrics(None), self.shardings.with_metrics(None)
         if ranks := like.learner.priorities:
             size = int(np.prod(like.replay.shape))
             ranks = jax.eval_shape(lambda: priorities.create(size))
             like = like.with_priorities(ranks)
             shardings = shardings.with_priorities(self.replay_layout.shardings(WHOLE, ranks))
         state, seconds = checkpoints.restore(checkpoint, like, shardings)
-        state = state.with_tally(tally.empty(self.abstract_state.learner.tally))
+        state = state.with_metrics(metrics.empty(self.abstract_state.learner.metrics))
         return self._regrouped(state, 1, self.replay_layout.size), seconds
 
     def _regrouped(self, state: State, before: int, after: int) -> State:
@@ -93,16 +94,16 @@ class Driver:
 
     def first_state(self, seed: Array) -> State:
         count, key = (
-            self.trainer.config.environment.count // across.size(),
+            self.trainer.config.environment.count // collectives.size(),
             seed_key(seed),
         )
         if not isinstance(self.env, CompiledEnv):
             return self.trainer.init(key, None, self.env.blank(count))
         env_key, key = jax.random.split(key)
-        episodes, timestep = self.env.reset(across.own(env_key), count)
+        episodes, timestep = self.env.reset(collectives.own(env_key), count)
         state = self.trainer.init(key, episodes, timestep)
-        counted = tally.note(state.learner.tally, environment_faults(timestep))
-        return state._replace(learner=state.learner._replace(tally=counted))
+        counted = metrics.note(state.learner.metrics, environment_faults(timestep))
+        return state._replace(learner=state.learner._replace(metrics=counted))
 
     def move(self, state: State, decision: Decision) -> tuple[Any, Timestep]:
         """Steps a compiled environment."""

@@ -6,12 +6,12 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 
-from muzero.memory import bytes_of, device_bytes, host_bytes, require_room, tree_bytes
+from muzero.devices.memory import bytes_of, device_bytes, host_bytes, require_room, tree_bytes
 from muzero.models.base import Model
-from muzero.training import cluster
+from muzero.devices import cluster
 from muzero.training.assembly import bytes_per_device
 from muzero.training.drivers import Driver
-from muzero.training.layout import Layout
+from muzero.devices.mesh import DeviceMesh
 
 LARGE_OBSERVATION = 10**6  # Bytes.
 PRODUCTS = ("dot_general", "conv_general_dilated")
@@ -69,7 +69,7 @@ def working_memory(model: Model, params: Any, devices: int) -> dict[str, float]:
     }
 
 
-def require_fit(needs: dict[str, float], model: Model, layout: Layout) -> None:
+def require_fit(needs: dict[str, float], model: Model, layout: DeviceMesh) -> None:
     """`needs` are those of one device."""
     free = device_bytes(layout.own_device) or host_bytes()
     frame = bytes_of(jax.eval_shape(lambda: model.spec.blank(1, jnp)))
@@ -81,7 +81,7 @@ def require_fit(needs: dict[str, float], model: Model, layout: Layout) -> None:
     )
 
 
-def _sharing(layout: Layout) -> int:
+def _sharing(layout: DeviceMesh) -> int:
     """How many of the devices share one memory, as a process's CPU devices do."""
     return 1 if device_bytes(layout.own_device) else layout.size // jax.process_count()
 

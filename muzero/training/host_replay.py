@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from muzero.keys import seed_halves
+from muzero.devices.keys import seed_halves
 from muzero.replay.ring import Ring
 from muzero.training.drivers import shapes
-from muzero.training.layout import SPLIT, WHOLE, Layout
-from muzero.training.recall import Draw, Memory
+from muzero.devices.mesh import SPLIT, WHOLE, DeviceMesh
+from muzero.replay.buffer import Batch, Memory
 from muzero.training.state import Schedule, State, learning_keys, state_specs
 from muzero.training.trainer import Trainer
 from muzero.types import Row
@@ -28,15 +28,15 @@ class HostReplay:
     """Holds a state's replay from `take` until `give_back`."""
 
     def __init__(
-        self, trainer: Trainer, devices: Layout, first_state: Callable[[Array], State]
+        self, trainer: Trainer, devices: DeviceMesh, first_state: Callable[[Array], State]
     ) -> None:
-        self.trainer, self._devices, self.layout = trainer, devices, Layout.of_hosts()
+        self.trainer, self._devices, self.layout = trainer, devices, DeviceMesh.of_hosts()
         jit, specs = self.layout.jit, state_specs(trainer.config)
         far, near = specs.memory, without_replay(specs)
         self.create = jit(lambda seed: first_state(seed).memory, (WHOLE,), far)
         self.abstract: Memory = shapes(self.create.eval_shape(seed_halves(0)))
         self.shardings: Memory = self.layout.shardings(far, self.abstract)
-        self._store = jit(trainer.recall.store, (far, SPLIT), far, donate_argnums=0)
+        self._store = jit(trainer.buffer.store, (far, SPLIT), far, donate_argnums=0)
         self._sample = jit(self._drawn, (far, WHOLE, WHOLE), SPLIT)
         self._rank = jit(
             trainer.rank, (far.priorities, SPLIT, SPLIT), far.priorities, donate_argnums=0
@@ -65,13 +65,13 @@ class HostReplay:
                 self._memory = self._memory._replace(priorities=ranks)
         return state
 
-    def _drawn(self, memory: Memory, key: Array, update: Array) -> tuple[Array, Draw]:
-        return self.trainer.recall.sample(memory, learning_keys(key, update)[0])
+    def _drawn(self, memory: Memory, key: Array, update: Array) -> tuple[Array, Batch]:
+        return self.trainer.buffer.sample(memory, learning_keys(key, update)[0])
 
-    def _studied(self, state: State, schedule: Schedule, draw: Draw) -> tuple[State, Array]:
+    def _studied(self, state: State, schedule: Schedule, draw: Batch) -> tuple[State, Array]:
         learner, errors = self.trainer.study(state, schedule, state.learner, draw)
         return state._replace(learner=learner, owed=state.owed - 1), errors
 
 
-def _sent(tree: Any, to: Layout) -> Any:
-    return to.from_host(Layout.to_host(tree))
+def _sent(tree: Any, to: DeviceMesh) -> Any:
+    return to.from_host(DeviceMesh.to_host(tree))

@@ -8,17 +8,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from muzero.creating import inherited
-from muzero.display import Display
+from muzero.training.creating import inherited
+from muzero.system.display import Display
 from muzero.errors import RunError
-from muzero.folder import RunFolder
-from muzero.jax_settings import lenient
-from muzero.metrics import read_metrics, read_unlogged, write_unlogged
-from muzero.settings import MAX_STEPS
-from muzero.training import checkpoints, cluster, tally
+from muzero.storage.folder import RunFolder
+from muzero.devices.jax_settings import lenient
+from muzero.storage.metrics import read_metrics, read_unlogged, write_unlogged
+from muzero.config.settings import MAX_STEPS
+from muzero.storage import checkpoints
+from muzero.devices import cluster
+from muzero.training import metrics
 from muzero.training.drivers import Driver
-from muzero.training.judges import Judge, Verdict
-from muzero.training.keeper import Keeper
+from muzero.training.evaluators import Judge, Verdict
+from muzero.training.runner import Runner
 from muzero.training.state import Schedule, State
 
 # Calls stay short, for Ctrl-C and because XLA's memory on a CPU grows for as long as one runs.
@@ -26,7 +28,7 @@ SECONDS_PER_CALL = 0.25
 MOST_TICKS_PER_CALL = 64
 
 
-class Loop(Keeper):
+class Loop(Runner):
     def __init__(
         self,
         driver: Driver,
@@ -43,7 +45,7 @@ class Loop(Keeper):
     def _restore(self, checkpoint: Path) -> tuple[State, float]:
         state, seconds = self.driver.restore(checkpoint)
         unlogged = read_unlogged(self.folder).get(checkpoint.name)
-        return state.with_tally(tally.empty(state.learner.tally, unlogged)), seconds
+        return state.with_metrics(metrics.empty(state.learner.metrics, unlogged)), seconds
 
     def _spent(self, state: State, seconds: float) -> list[str]:
         return self.config.spent(int(state.steps), seconds)
@@ -83,9 +85,9 @@ class Loop(Keeper):
             log_at, evaluate_at, challenge_at = ((step // n + 1) * n for n in periods)
             until, before = min(log_at, evaluate_at, challenge_at, self._last_step), self.seconds
             state = self.driver.advance(state, self._schedule(now), ticks, until)
-            step, fault = int(state.steps), int(state.learner.tally.fault)
+            step, fault = int(state.steps), int(state.learner.metrics.fault)
             if fault >= 0:
-                raise RunError(f"{list(tally.FAULTS.values())[fault]} (by step {step:,})")
+                raise RunError(f"{list(metrics.FAULTS.values())[fault]} (by step {step:,})")
             now, is_quick, is_time_to_save = self._agree(
                 self.seconds, self.seconds - before < SECONDS_PER_CALL, self._is_time_to_save
             )
@@ -104,7 +106,7 @@ class Loop(Keeper):
         return state
 
     def _checkpoint(self, state: State) -> None:
-        sums = jax.tree.map(lambda x: np.asarray(x).tolist(), state.learner.tally.sums)
+        sums = jax.tree.map(lambda x: np.asarray(x).tolist(), state.learner.metrics.sums)
         self._save(
             self.driver.to_store(state),
             state.learner.params,
@@ -135,13 +137,13 @@ class Loop(Keeper):
         return Schedule(np.float32(0), np.float32(now / self._last_second))
 
     def _write_metrics(self, state: State) -> State:
-        """Logs the tally, and returns the state with it emptied."""
+        """Logs the metrics, and returns the state with it emptied."""
         learner, step, now = state.learner, int(state.steps), self.seconds
         row: dict[str, Any] = {
             "updates": int(learner.updates),
             "frames_per_second": round((step - self._logged[0]) / (now - self._logged[1]), 1),
             **{name: float(x) for name, x in learner.params.items() if name == "reward_unit"},
-            **tally.means(learner.tally),
+            **metrics.means(learner.metrics),
         }
         self._write(step, row)
         self._logged = (step, now)
@@ -149,7 +151,7 @@ class Loop(Keeper):
         if row.get("clipped_targets", 0) > 0.01 and not self._warned_of_clipping:
             self._warned_of_clipping = True
             self.display.say("Values lie beyond the value head's bins. Raise network.support.")
-        return state.with_tally(tally.empty(learner.tally))
+        return state.with_metrics(metrics.empty(learner.metrics))
 
     def _evaluate(self, state: State) -> State:
         if self._signals or not self.config.evaluation.episodes:

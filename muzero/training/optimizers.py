@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import optax
 
-from muzero.settings import Optimizer
+from muzero.config.settings import Optimizer
 
 
 def direction(settings: Optimizer) -> optax.GradientTransformation:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from muzero import across
+from muzero.devices import collectives
 
 
 class RewardStatistics(NamedTuple):
@@ -23,11 +23,11 @@ def create(environments: int) -> RewardStatistics:
 def update(
     seen: RewardStatistics, reward: Array, final: Array, discount: float
 ) -> RewardStatistics:
-    new, squares = across.total((jnp.count_nonzero(reward).astype(jnp.int32), jnp.sum(reward**2)))
+    new, squares = collectives.total((jnp.count_nonzero(reward).astype(jnp.int32), jnp.sum(reward**2)))
     count = seen.nonzero + new
     change = (squares - new * seen.mean_square) / jnp.maximum(count, 1)
     recent = discount * seen.recent + reward
-    largest = jnp.maximum(seen.largest, across.largest(jnp.abs(recent).max()))
+    largest = jnp.maximum(seen.largest, collectives.largest(jnp.abs(recent).max()))
     return RewardStatistics(count, seen.mean_square + change, jnp.where(final, 0, recent), largest)
 
 

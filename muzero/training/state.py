@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero import across
+from muzero.devices import collectives
 from muzero.replay import priorities
 from muzero.replay.ring import Ring
-from muzero.settings import Config
-from muzero.training import tally
-from muzero.training.layout import SPLIT, SPLIT_SECOND, WHOLE
-from muzero.training.recall import Memory
+from muzero.config.settings import Config
+from muzero.training import metrics
+from muzero.devices.mesh import SPLIT, SPLIT_SECOND, WHOLE
+from muzero.replay.buffer import Memory
 from muzero.training.reward_unit import RewardStatistics
 from muzero.types import Decision, Params, Timestep
 
@@ -26,7 +26,7 @@ class Learner(NamedTuple):
     optimizer: Any
     priorities: priorities.Priorities | None
     updates: Array
-    tally: tally.Tally
+    metrics: metrics.Metrics
 
 
 class Rivals(NamedTuple):
@@ -69,12 +69,12 @@ class State(NamedTuple):
         """Counts a step. An episode's `outcome` is its "return" or its "game_length"."""
         moved = ~self.timestep.final
         score = jnp.where(moved, self.score + (timestep.reward if outcome == "return" else 1), 0)
-        counted = tally.add_step(self.learner.tally, moved, decision, timestep, outcome, score)
+        counted = metrics.add_step(self.learner.metrics, moved, decision, timestep, outcome, score)
         return self._replace(
-            learner=self.learner._replace(tally=counted),
+            learner=self.learner._replace(metrics=counted),
             timestep=timestep,
             score=score,
-            steps=self.steps + across.total(moved.sum(dtype=jnp.int32)),
+            steps=self.steps + collectives.total(moved.sum(dtype=jnp.int32)),
         )
 
     @property
@@ -95,8 +95,8 @@ class State(NamedTuple):
     def with_priorities(self, ranks: Any) -> State:
         return self._replace(learner=self.learner._replace(priorities=ranks))
 
-    def with_tally(self, counted: Any) -> State:
-        return self._replace(learner=self.learner._replace(tally=counted))
+    def with_metrics(self, counted: Any) -> State:
+        return self._replace(learner=self.learner._replace(metrics=counted))
 
     def begun_with(self, params: Params) -> State:
         """Every part that holds the first parameters holds these instead."""
@@ -128,7 +128,7 @@ def learning_keys(key: Array, update: Array) -> Array:
 
 def _key_for(key: Array, purpose: str, counter: Array) -> Array:
     stream = ("act", "environment", "learn").index(purpose)
-    return across.own(jax.random.fold_in(key[stream], counter))
+    return collectives.own(jax.random.fold_in(key[stream], counter))
 
 
 def state_specs(config: Config) -> State:

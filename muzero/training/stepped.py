@@ -9,9 +9,9 @@ import numpy as np
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.training.drivers import SCHEDULE, UNOPTIMISED, Driver, compiled, shapes
-from muzero.training.dyna import DynaTrainer
+from muzero.algorithms.dyna.trainer import DynaTrainer
 from muzero.training.host_replay import HostReplay, without_replay
-from muzero.training.layout import SPLIT, WHOLE, Layout
+from muzero.devices.mesh import SPLIT, WHOLE, DeviceMesh
 from muzero.training.state import Schedule, State
 from muzero.training.trainer import Trainer
 from muzero.types import Decision, Timestep
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class SteppedDriver(Driver):
     """The devices learn while Python steps each process's share of the environments."""
 
-    def __init__(self, trainer: Trainer | DynaTrainer, env: registry.Env, layout: Layout) -> None:
+    def __init__(self, trainer: Trainer | DynaTrainer, env: registry.Env, layout: DeviceMesh) -> None:
         super().__init__(trainer, env, layout)
         self._count = trainer.config.environment.count // jax.process_count()
         self._batch: HostedBatch | None = None

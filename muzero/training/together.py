@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from muzero.errors import RunError
-from muzero.settings import MAX_STEPS
+from muzero.config.settings import MAX_STEPS
 from muzero.training.drivers import CompiledDriver
 from muzero.training.state import Schedule, State
 

@@ -8,16 +8,18 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from muzero import across
+from muzero.devices import collectives
 from muzero.models.networked import Networked
 from muzero.objectives import targets
 from muzero.objectives.loss import unrolled_loss
 from muzero.objectives.symmetries import Symmetries
 from muzero.objectives.targets import Unrolls
-from muzero.planning import plan
+from muzero.models.planning import plan
 from muzero.replay.priorities import Priorities
-from muzero.training import moments, optimizers, reward_unit, tally
-from muzero.training.recall import Draw, Recall
+from muzero.objectives import scales as moments
+from muzero.training import metrics
+from muzero.training import optimizers, reward_unit
+from muzero.replay.buffer import Batch, ReplayBuffer
 from muzero.training.state import Learner, Rivals, Schedule, State, learning_keys
 from muzero.types import Decision, Params, Row, Timestep
 
@@ -30,7 +32,7 @@ class Trainer:
         self._symmetries = symmetries
         # In self-play one side's return says nothing.
         self._outcome = "return" if model.spec.players == 1 else "game_length"
-        self.recall = Recall(self.config, model.spec.history)
+        self.buffer = ReplayBuffer(self.config, model.spec.history)
         self._optimizer = optimizers.direction(self.config.optimizer)
 
     def init(self, key: Array, episodes: Any, timestep: Timestep) -> State:
@@ -39,14 +41,14 @@ class Trainer:
         zeros = jnp.zeros(count, jnp.float32)
         policy = jnp.zeros((count, self.model.spec.num_actions), jnp.float32)
         decision = Decision(jnp.zeros(count, jnp.int32), policy, zeros)
-        replay, ranks = self.recall.create(self.row(episodes, timestep, decision, timestep))
+        replay, ranks = self.buffer.create(self.row(episodes, timestep, decision, timestep))
         learner = Learner(
             params=params,
             target=params["networks"],
             optimizer=self._optimizer.init(params["networks"]),
             priorities=ranks,
             updates=jnp.int32(0),
-            tally=tally.for_updates(self._outcome, self.config.unroll),
+            metrics=metrics.for_updates(self._outcome, self.config.unroll),
         )
         rivals = self.config.evaluation.rivals if self.model.spec.players == 2 else 0
         state = State.first(
@@ -78,7 +80,7 @@ class Trainer:
     def record(self, state: State, decision: Decision, timestep: Timestep) -> State:
         """Stores the move and its outcome, and counts the updates that it has earned."""
         config, row = self.config, self.row(state.episodes, state.timestep, decision, timestep)
-        state = state.with_memory(self.recall.store(state.memory, row))
+        state = state.with_memory(self.buffer.store(state.memory, row))
         learner, replay = state.learner, state.replay
         rewards = reward_unit.update(state.rewards, row.reward, timestep.final, config.discount)
         if config.network.scale_rewards and not config.start_from:
@@ -89,7 +91,7 @@ class Trainer:
             seen = moments.update(learner.params["moments"], frames, replay.written)
             learner = learner._replace(params=learner.params | {"moments": seen})
         after = state._replace(learner=learner).after(decision, timestep, self._outcome)
-        warm = replay.written >= config.window + self.recall.history
+        warm = replay.written >= config.window + self.buffer.history
         warm &= after.steps >= config.replay.warmup
         earned = warm * (after.steps - state.steps) * config.optimizer.updates_per_step
         return after._replace(rewards=rewards, owed=state.owed + earned)
@@ -102,17 +104,17 @@ class Trainer:
 
     def update(self, state: State, schedule: Schedule, learner: Learner) -> Learner:
         memory = state.memory._replace(priorities=learner.priorities)
-        positions, draw = self.recall.sample(memory, learning_keys(state.key, learner.updates)[0])
+        positions, draw = self.buffer.sample(memory, learning_keys(state.key, learner.updates)[0])
         learner, errors = self.study(state, schedule, learner, draw)
         ranks = learner.priorities
         return learner._replace(priorities=ranks and self.rank(ranks, positions, errors))
 
     def rank(self, ranks: Priorities, positions: Array, errors: Array) -> Priorities:
-        ranks = self.recall.rank(ranks, positions, errors)
-        return ranks._replace(newcomer=across.largest(ranks.newcomer))
+        ranks = self.buffer.rank(ranks, positions, errors)
+        return ranks._replace(newcomer=collectives.largest(ranks.newcomer))
 
     def study(
-        self, state: State, schedule: Schedule, learner: Learner, draw: Draw
+        self, state: State, schedule: Schedule, learner: Learner, draw: Batch
     ) -> tuple[Learner, Array]:
         """Learns from windows of replay, and gives the value error at the start of each unroll."""
         networks = state.champion["networks"] if state.champion else learner.target
@@ -122,7 +124,7 @@ class Trainer:
         )
         batch = targets.build(self.model, target, key, draw.rows, draw.age, self._symmetries)
         weights = jnp.repeat(
-            draw.weights / across.mean(draw.weights.mean()), self.config.loss.starts
+            draw.weights / collectives.mean(draw.weights.mean()), self.config.loss.starts
         )
         rate = optimizers.rate(self.config.optimizer, schedule.progress(state))
         return self.descend(learner, target, batch, weights, rate)
@@ -139,13 +141,13 @@ class Trainer:
             )
 
         gradients, report = jax.grad(loss, has_aux=True)(params["networks"])
-        gradients = across.mean(gradients)
+        gradients = collectives.mean(gradients)
         networks, optimizer = optimizers.step(
             self._optimizer, learner.optimizer, params["networks"], gradients, rate
         )
 
         errors, limit = report.value_error[0], self.model.value_head.limit
-        summed, counted = across.total((errors.sum(), batch.playing[0].sum()))
+        summed, counted = collectives.total((errors.sum(), batch.playing[0].sum()))
         value_error = optax.incremental_update(
             summed / jnp.maximum(counted, 1), params["value_error"], VALUE_ERROR_RATE
         )
@@ -156,7 +158,7 @@ class Trainer:
             ),
             optimizer=optimizer,
             updates=learner.updates + 1,
-            tally=tally.add_update(learner.tally, batch, report, optax.tree.norm(gradients), limit),
+            metrics=metrics.add_update(learner.metrics, batch, report, optax.tree.norm(gradients), limit),
         ), errors
 
     def row(self, episodes: Any, before: Timestep, decision: Decision, after: Timestep) -> Row:

@@ -1,1 +1,0 @@
-"""`muzero report`: one offline page about one or more runs."""

@@ -1,0 +1,104 @@
+"""Sums of training's figures, kept on the device between lines of metrics."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from muzero.devices import collectives
+from muzero.envs.faults import ENVIRONMENT_FAULTS, all_finite, environment_faults
+from muzero.objectives.loss import TERMS, Report
+from muzero.objectives.targets import Unrolls
+from muzero.types import Decision, Timestep
+
+_DIVERGED = "is NaN or infinite; a lower optimizer.learning_rate may help"
+FAULTS = {
+    **ENVIRONMENT_FAULTS,
+    **{f"{term}_loss": f"The {term} loss {_DIVERGED}" for term in TERMS},
+    "gradient_norm": f"The loss's gradient {_DIVERGED}",
+    "search": f"The networks' output {_DIVERGED}",
+}
+
+
+class Metrics(NamedTuple):
+    sums: dict[str, Array]  # Each [2, ...]: a total, and the count to divide it by.
+    fault: Array  # The first thing that went wrong, as an index into FAULTS; −1 if nothing has.
+
+
+def create(outcome: str, **shapes: tuple[int, ...]) -> Metrics:
+    """Has room for what `add_step` counts, and for figures of the given shapes."""
+    shapes |= {outcome: (), "policy_entropy": ()}
+    sums = {name: jnp.zeros((2, *shape), jnp.float32) for name, shape in shapes.items()}
+    return Metrics(sums, jnp.int32(-1))
+
+
+def for_updates(outcome: str, unroll: int) -> Metrics:
+    """Has room for what `add_update` counts too."""
+    scalars = dict.fromkeys(["gradient_norm", "clipped_targets", *(f"{t}_loss" for t in TERMS)], ())
+    return create(outcome, value_error=(unroll + 1,), reward_error=(unroll,), **scalars)
+
+
+def note(metrics: Metrics, faults: dict[str, Array]) -> Metrics:
+    fault = metrics.fault
+    for name, happened in faults.items():
+        fault = jnp.where(happened & (fault < 0), list(FAULTS).index(name), fault)
+    return metrics._replace(fault=collectives.largest(fault))
+
+
+def add_step(
+    metrics: Metrics, moved: Array, decision: Decision, timestep: Timestep, outcome: str, score: Array
+) -> Metrics:
+    entropy = jax.scipy.special.entr(decision.policy).sum(-1)
+    metrics = note(metrics, {"search": ~all_finite(decision)} | environment_faults(timestep))
+    return add(
+        metrics,
+        {
+            outcome: (jnp.sum(score * timestep.final), timestep.final.sum()),
+            "policy_entropy": (jnp.sum(entropy * moved), moved.sum()),
+        },
+    )
+
+
+def add_update(
+    metrics: Metrics, batch: Unrolls, report: Report, gradient_norm: Array, limit: Array | float
+) -> Metrics:
+    scalars = {f"{term}_loss": loss for term, loss in report.losses.items()}
+    scalars["gradient_norm"] = gradient_norm
+    metrics = note(metrics, {name: ~all_finite(value) for name, value in scalars.items()})
+    playing = batch.playing.sum(-1)
+    return add(
+        metrics,
+        {name: (value, 1) for name, value in scalars.items()}
+        | {
+            "clipped_targets": (jnp.sum(jnp.abs(batch.value[0]) > limit), playing[0]),
+            "value_error": (report.value_error.sum(-1), playing),
+            "reward_error": (report.reward_error.sum(-1), playing[:-1]),
+        },
+    )
+
+
+def empty(like: Metrics, unlogged: Mapping[str, Any] | None = None) -> Metrics:
+    """On the host. It takes up whichever of the `unlogged` sums are still counted alike."""
+    sums = {name: np.zeros(x.shape, np.float32) for name, x in like.sums.items()}
+    for name, value in (unlogged or {}).items():
+        if name in sums and np.shape(value) == sums[name].shape:
+            sums[name][:] = value
+    return Metrics(sums, np.int32(-1))  # type: ignore[arg-type]
+
+
+def means(metrics: Metrics) -> dict[str, Any]:
+    """On the host: the mean of each figure that has been counted at all."""
+    return {
+        name: (total / count.clip(min=1)).tolist()
+        for name, (total, count) in jax.device_get(metrics.sums).items()
+        if count.any()
+    }
+
+
+def add(metrics: Metrics, amounts: dict[str, tuple[Array, Any]]) -> Metrics:
+    pairs = collectives.total({name: jnp.array(pair, jnp.float32) for name, pair in amounts.items()})
+    added = {name: metrics.sums[name] + pair for name, pair in pairs.items()}
+    return metrics._replace(sums=metrics.sums | added)

@@ -1,0 +1,166 @@
+"""Trains several configs and seeds, and sums up their scores."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+from scipy.special import stdtrit
+
+from muzero import config as configs
+from muzero.system import portable
+from muzero.envs.atari_scores import human_normalised
+from muzero.errors import Interrupted, RunError, UsageError, printable
+from muzero.storage.folder import RunFolder
+from muzero.storage.metrics import final_score, read_metrics
+from muzero.config.settings import Config
+from muzero.system.signals import deferred_signals
+from muzero.system.tables import Row
+
+LOG = "sweep.log"
+
+
+def sweep(
+    named: Mapping[str, Config],
+    seeds: Sequence[int],
+    out: Path,
+    jobs: int = 1,
+    together: bool = False,
+) -> list[Row]:
+    """One row for each config. Finished runs under `out` are kept, and unfinished ones resumed."""
+    if jobs < 1:
+        raise UsageError(f"jobs must be at least 1, not {jobs}.")
+    if together and jobs > 1:
+        raise UsageError("Choose --jobs or --together, not both.")
+    seeds = [configs.check("seed", seed) for seed in dict.fromkeys(seeds)]
+    runs = [
+        (run_folder(out, name, seed), replace(config, seed=seed))
+        for seed in seeds
+        for name, config in named.items()
+    ]
+    for folder, config in runs:
+        _check(folder, config)
+    waiting = [(folder, config) for folder, config in runs if not _is_done(folder, config)]
+    print(f"{len(runs) - len(waiting)} of {len(runs)} runs are done already.", file=sys.stderr)
+    if together:
+        _train_together(waiting)
+    else:
+        _train_all(waiting, jobs)
+    return [
+        _summarise(name, config, [run_folder(out, name, seed) for seed in seeds])
+        for name, config in named.items()
+    ]
+
+
+def run_folder(out: Path, name: str, seed: int) -> RunFolder:
+    return RunFolder(out / name / f"seed-{seed}")
+
+
+def interval(scores: Sequence[float]) -> float | None:
+    """Half the width of Student's 95% interval for the mean."""
+    if len(scores) < 2:
+        return None
+    return float(stdtrit(len(scores) - 1, 0.975) * np.std(scores, ddof=1) / len(scores) ** 0.5)
+
+
+def _check(folder: RunFolder, config: Config) -> None:
+    if not config.evaluation.episodes:
+        raise UsageError("A sweep compares final scores, so evaluation.episodes cannot be 0.")
+    if not folder.config.exists():
+        folder.require_unused()
+    elif changed := configs.differences(folder.read_config(), config):
+        raise UsageError(
+            f"{folder.path} holds a run with another {changed[0]}. Choose another --out."
+        )
+
+
+def _is_done(folder: RunFolder, config: Config) -> bool:
+    rows = read_metrics(folder.metrics)
+    return final_score(rows) is not None and bool(
+        config.spent(rows[-1]["step"], rows[-1]["seconds"])
+    )
+
+
+def _train_all(waiting: list[tuple[RunFolder, Config]], jobs: int) -> None:
+    running: dict[int, tuple[RunFolder, subprocess.Popen]] = {}
+    with deferred_signals() as signals:
+        try:
+            while (waiting or running) and not signals:
+                for slot in range(jobs):
+                    if slot in running and running[slot][1].poll() is not None:
+                        _report(*running.pop(slot))
+                    if slot not in running and waiting:
+                        folder, config = waiting.pop(0)
+                        running[slot] = folder, _launch(folder, config, slot, jobs)
+                time.sleep(0.1)
+        finally:
+            for _, process in running.values():
+                portable.ask_to_stop(process)  # It saves.
+            for _, process in running.values():
+                process.wait()
+    if signals:
+        raise Interrupted("Stopped and saved. The same command goes on.", signals[0])
+
+
+def _train_together(waiting: list[tuple[RunFolder, Config]]) -> None:
+    from muzero.training.run import prepare_together, resume_together
+
+    groups: dict[Path, list[tuple[RunFolder, Config]]] = {}
+    for folder, config in waiting:
+        groups.setdefault(folder.path.parent, []).append((folder, config))
+    for runs in groups.values():
+        prepare_together(runs[0][1], len(runs))  # Refuses any config before the first one trains.
+    for runs in groups.values():
+        for folder, config in runs:
+            _announce(folder, config)
+        resume_together([folder for folder, _ in runs])
+
+
+def _announce(folder: RunFolder, config: Config) -> None:
+    with folder.locked():
+        folder.write_config(config)
+    print(printable(f"Training {folder.path}"), file=sys.stderr)
+
+
+def _launch(folder: RunFolder, config: Config, slot: int, jobs: int) -> subprocess.Popen:
+    _announce(folder, config)
+    with (folder.path / LOG).open("ab") as log:
+        command = [sys.executable, "-m", "muzero", "resume", str(folder.path.resolve())]
+        command.append(f"env={config.env}")  # The user has named it, in giving us the config.
+        process = subprocess.Popen(command, stdout=log, stderr=log, **portable.stoppable())
+    # Runs side by side are faster on cores of their own. macOS cannot assign cores.
+    with suppress(AttributeError):
+        cores = psutil.Process().cpu_affinity()
+        psutil.Process(process.pid).cpu_affinity(cores[slot::jobs] or cores)
+    return process
+
+
+def _report(folder: RunFolder, process: subprocess.Popen) -> None:
+    if process.returncode:
+        log = (folder.path / LOG).read_text("utf-8", "replace").strip()
+        cause = log.rpartition("\n")[2].removeprefix("muzero: ")
+        raise (UsageError if process.returncode == 2 else RunError)(f"{folder.path}: {cause}")
+
+
+def _summarise(name: str, config: Config, folders: list[RunFolder]) -> Row:
+    for folder in folders:
+        if not folder.metrics.exists():
+            raise RunError(f"{folder.path} was moved while it trained. Its {LOG} says where to.")
+    finals = [read_metrics(folder.metrics)[-1] for folder in folders]
+    scores = [row["eval_return"] for row in finals]
+    human = human_normalised(config.env, statistics.fmean(scores))
+    return {
+        "config": name,
+        "mean": statistics.fmean(scores),
+        **({} if human is None else {"human_normalised": human}),
+        "interval": interval(scores),
+        "scores": scores,
+        "capped_episodes": sum(row["eval_capped"] for row in finals),
+        "longest_seconds": max(row["seconds"] for row in finals),
+    }
