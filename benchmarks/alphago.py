@@ -16,10 +16,10 @@ from muzero.algorithms.alphago.stages import UPDATES_PER_CALL, Stages
 from muzero.evaluation.matches import contest
 from muzero.evaluation.players import player_for
 from muzero.evaluation.table import Table
-from muzero.storage.folder import RunFolder
-from muzero.storage.metrics import read_metrics
 from muzero.go import patterns
 from muzero.storage import checkpoints
+from muzero.storage.folder import RunFolder
+from muzero.storage.metrics import read_metrics
 
 MOVES = 40
 

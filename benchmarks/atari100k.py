@@ -13,8 +13,9 @@ from scipy.stats import trim_mean
 
 from benchmarks.output import Row, show
 from muzero import config
-from muzero.envs.atari_scores import BASELINES, human_normalised, plain
+from muzero.envs.atari_scores import BASELINES, plain
 from muzero.errors import exit_status
+from muzero.evaluation.scores import Scores
 from muzero.training.sweep import sweep
 
 GAMES = [
@@ -67,7 +68,10 @@ def main() -> None:
     }
     games = sweep(configs, args.seeds, args.out, args.jobs)
     show("Raw scores, with 95% intervals over seeds", games)
-    normalised = [[human_normalised(f"atari:{g['config']}", s) for s in g["scores"]] for g in games]
+    normalised = [
+        [Scores([s], 0, BASELINES[plain(g["config"])]).human_normalised for s in g["scores"]]
+        for g in games
+    ]
     title = f"Human-normalised: ours over {len(games)} games, the published over 26"
     show(title, aggregates(np.array(normalised)))
 

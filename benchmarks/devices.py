@@ -10,7 +10,8 @@ import jax
 
 from benchmarks.output import Row, show
 from muzero import config as configs
-from muzero.training.assembly import bytes_per_device, prepare
+from muzero.devices.memory import bytes_per_device
+from muzero.training.assembly import prepare
 
 PRESETS = (
     "cartpole",
@@ -34,7 +35,7 @@ def measure(preset: str) -> Row:
     driver = prepare(config)
     driver.close()
     state, shardings = driver.abstract_state, driver.shardings
-    replay = bytes_per_device(state.memory, shardings.memory)
+    replay = bytes_per_device(state.buffer, shardings.buffer)
     gradients = 4 * sum(x.size for x in jax.tree.leaves(state.learner.params["networks"]))
     updates = config.environment.count * config.optimizer.updates_per_step
     moved = updates * gradients * 2 * (DEVICES - 1) / DEVICES

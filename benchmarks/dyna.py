@@ -17,11 +17,13 @@ from jax import Array
 
 from benchmarks.output import Row, show
 from muzero import config
+from muzero.devices.keys import seed_halves
 from muzero.envs.mazes import Maze
-from muzero.training.sweep import interval
+from muzero.training.algorithm import Parts
 from muzero.training.assembly import prepare
 from muzero.training.drivers import CompiledDriver
 from muzero.training.state import Schedule, State
+from muzero.training.sweep import interval
 
 SEEDS = np.arange(1, 31, dtype=np.int32)
 PLANNING = (0, 5, 50)
@@ -72,7 +74,7 @@ def trace(
     seeds: np.ndarray = SEEDS,
 ) -> Callable[[], Any]:
     """A function that trains every seed, and gives what `watch` saw after each real step."""
-    driver = prepare(config.read(preset, settings), env)
+    driver = prepare(config.read(preset, settings), Parts(env))
     assert isinstance(driver, CompiledDriver)
     steps = driver.trainer.config.steps
     schedule = Schedule(np.float32(1 / steps), np.float32(0))
@@ -87,7 +89,7 @@ def trace(
     )
 
     def run() -> Any:
-        state, parts = begin(seeds), []
+        state, parts = begin(np.stack([seed_halves(int(seed)) for seed in seeds])), []
         while state.steps.min() < steps:
             state, part = advance(state)
             parts.append(part)

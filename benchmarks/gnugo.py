@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.output import Row, show
-from muzero.go.gtp_player import GNU_GO
 from muzero.evaluation.matches import contest
 from muzero.evaluation.players import seat
 from muzero.evaluation.table import Table
+from muzero.go.gtp_player import GNU_GO
 
 COMPILING = 2  # The first moves, which are not timed.
 

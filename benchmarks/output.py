@@ -2,7 +2,7 @@
 
 import json
 
-from muzero.system.tables import Row, print_table
+from muzero.system.display import Row, print_table
 
 __all__ = ["Row", "show"]
 

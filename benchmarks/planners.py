@@ -15,11 +15,11 @@ from benchmarks.output import Row, show
 from benchmarks.positions import set_up
 from benchmarks.search import race
 from muzero import search
+from muzero.config.settings import Environment
 from muzero.envs import registry
 from muzero.envs.compiled import CompiledEnv
 from muzero.evaluation.players import seat
 from muzero.models.rules import BareRules
-from muzero.config.settings import Environment
 
 GAME, SIMULATIONS = "pgx:connect_four", 1000
 KEY: Any = np.zeros(2, np.uint32)

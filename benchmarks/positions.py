@@ -6,8 +6,9 @@ from operator import itemgetter
 import jax
 import numpy as np
 
+from muzero.envs.base import Boards
 from muzero.envs.compiled import CompiledEnv
-from muzero.evaluation.table import Boards, Player
+from muzero.evaluation.table import Player
 
 
 def set_up(game: CompiledEnv, moves: np.ndarray) -> Boards:
@@ -17,9 +18,9 @@ def set_up(game: CompiledEnv, moves: np.ndarray) -> Boards:
         return np.where(skips, before.T, after.T).T
 
     key = jax.random.PRNGKey(0)
-    boards = jax.device_get(Boards(*game.reset(key, len(moves))))
+    boards = jax.device_get(game.reset(key, len(moves)))
     for actions in moves.T:
-        after = jax.device_get(Boards(*game.step(boards.episodes, actions.clip(0), key)))
+        after = jax.device_get(game.step(boards.episodes, actions.clip(0), key))
         boards = jax.tree.map(partial(unless, actions < 0), boards, after)
     return boards
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.output import Row, show
 from benchmarks.search import race
-from muzero.models import planning
 from muzero import config, search
+from muzero.models import planning
 from muzero.training.assembly import prepare
 from muzero.training.drivers import CompiledDriver
 from muzero.training.state import Schedule, State

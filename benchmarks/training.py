@@ -8,7 +8,7 @@ need not add up to the whole.
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -44,7 +44,7 @@ def measure(training: Training) -> Row:
     if isinstance(env, CompiledEnv):
         stepping = _seconds_each(training, environment)
     else:
-        batch, actions = env.open(count), np.asarray(decision.action)
+        batch, actions = cast(Any, env).open(count), np.asarray(decision.action)
         batch.reset(0)
         stepping = median_seconds(lambda: batch.step(actions))
     sampling = sampling_seconds(training)
@@ -68,7 +68,7 @@ def _trainer(training: Training) -> Trainer:
 
 def sampling_seconds(training: Training) -> float:
     sample = _trainer(training).buffer.sample
-    return _seconds_each(training, lambda state, key: (state, sample(state.memory, key)))
+    return _seconds_each(training, lambda state, key: (state, sample(state.buffer, key)))
 
 
 def update_seconds(training: Training) -> float:

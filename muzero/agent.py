@@ -1,6 +1,9 @@
 """A trained model with the search that plays by it."""
 
+import copy
+import operator
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import jax
@@ -9,13 +12,14 @@ import numpy as np
 from jax import Array
 
 from muzero.config import check
-from muzero.errors import UsageError
 from muzero.devices.jax_settings import lenient
 from muzero.devices.memory import device_bytes, host_bytes, require_room, tree_bytes
+from muzero.envs import registry
+from muzero.envs.base import Env, Source
+from muzero.errors import UsageError
 from muzero.models.base import Model
-from muzero.models.rules import RulesModel
 from muzero.models.planning import plan
-from muzero.types import Decision, Observation, Params
+from muzero.types import Decision, Observation, Params, PyTree
 
 SMALL_SEARCH = 10**9  # Bytes, below which nobody asks how many are free.
 
@@ -24,17 +28,28 @@ class Agent:
     """`env` is what `muzero.evaluate` plays in: a name or a factory, or None if there is none
     that can be trusted."""
 
-    def __init__(self, model: Model, params: Params, env: Any = None) -> None:
+    def __init__(self, model: Model, params: Params, env: Source | None = None) -> None:
         self.model, self.params, self.env = model, params, env
         self.config = model.config
         self.compiled_decide = jax.jit(self.decide, static_argnames=("simulations", "explore"))
         self.compiled_think = jax.jit(self.think, static_argnames=("simulations", "explore"))
 
+    def with_params(self, params: Params) -> Agent:
+        """Another agent, which shares this one's compiled search."""
+        other = copy.copy(self)
+        other.params = params
+        return other
+
+    def make_env(self, source: Source | None = None, **changes: object) -> Env:
+        """As it saw it in training, but for these `changes` to the environment's settings."""
+        config = replace(self.config, environment=replace(self.config.environment, **changes))  # type: ignore[arg-type]
+        return registry.make_fitting(config, self.model.spec, source or self.env)
+
     def act(
         self,
         key: Array,
         observations: Observation,
-        legal: Any = None,
+        legal: PyTree = None,
         *,
         simulations: int | None = None,
         explore: bool = False,
@@ -47,7 +62,7 @@ class Agent:
         """
         if isinstance(key, int):
             raise UsageError(f"key must be a JAX random key, such as jax.random.key({key}).")
-        if not self.config.knows_rules:
+        if not self.model.takes_states:
             if hasattr(observations, "legal_action_mask"):
                 legal = observations.legal_action_mask if legal is None else legal
                 observations = observations.observation
@@ -66,9 +81,9 @@ class Agent:
 
     def budget(self, simulations: int | None) -> int:
         """The simulations to use when asked for `simulations`."""
-        if self.config.is_dyna:
+        if not self.model.searches:
             if simulations:
-                raise UsageError("A Dyna agent plans while it learns, and takes no simulations.")
+                raise UsageError("This agent plans while it learns, and takes no simulations.")
             return 0
         if simulations is None:
             return self.config.search.simulations
@@ -84,7 +99,8 @@ class Agent:
         explore: bool = False,
     ) -> Decision:
         """`act` as a pure function of the parameters."""
-        return self.think(params, key, observations, legal, simulations, explore)[0]
+        decision = self.think(params, key, observations, legal, simulations, explore)[0]
+        return decision._replace(action=self.model.spec.actions.decode(decision.action))
 
     @lenient()
     def think(
@@ -97,21 +113,27 @@ class Agent:
         explore: bool = False,
         subtree: mctx.Tree | None = None,
     ) -> tuple[Decision, mctx.Tree | None]:
-        """`decide`, with the tree that it searched."""
+        """`decide`, with actions that count from 0, and with the tree that it searched."""
         root = self.model.root(params, observations)
         if (needed := tree_bytes(root, simulations)) > SMALL_SEARCH:
             require_room(
                 {"the search trees take {}, so lower simulations or the batch": needed},
                 device_bytes(jax.local_devices()[0]) or host_bytes(),
             )
-        if legal is None and not self.config.knows_rules:
-            legal = self.model.spec.mask_in(self.model.spec.conform(observations))
-        legal = None if legal is None else legal.astype(bool)
-        if isinstance(self.model, RulesModel):
-            allowed = self.model.rules.legal(root.embedding)
-            legal = allowed if legal is None else legal & allowed
+        allowed = self.model.legal(observations, root.embedding)
+        masks = [mask.astype(bool) for mask in (legal, allowed) if mask is not None]
+        legal = reduce(operator.and_, masks) if masks else None
         settings = replace(self.config.search, simulations=simulations)
-        decision, tree = plan(
+        return plan(
             self.model, settings, params, key, root, legal, explore=explore, subtree=subtree
         )
-        return decision._replace(action=decision.action + self.model.spec.first_action), tree
+
+
+def make_env(agent: Agent, env: Source | None = None, *, count: int = 1) -> Any:
+    """An environment whose observations `agent.act` takes, by default its training one.
+
+    For Gymnasium and Atari it is a Gymnasium vector environment of `count`. For a JAX environment
+    it has the pure functions `reset(key, count)` and `step(state, actions, key)`.
+    """
+    made, count = agent.make_env(env), check("environment.count", count, "count")
+    return made.vector(count) if hasattr(made, "vector") else made

@@ -2,11 +2,18 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
-Params = dict[str, Any]
-Observation = Any  # An array, or a dict or tuple of them.
-Latent = Any
+type PyTree = Any  # Arrays, or dicts, tuples and records of them.
+type Params = dict[str, PyTree]
+type Observation = PyTree
+type Latent = PyTree
+type Key = Array | np.ndarray
+type Scalar = Array | float
+type Count = Array | int
+type Moves = Array | np.ndarray
+type Line = dict[str, Any]  # Of metrics: numbers, or lists of them by depth.
 
 
 class Timestep(NamedTuple):
@@ -46,4 +53,4 @@ class Row(NamedTuple):
     value: Array
     reward: Array
     discount: Array
-    state: Any = None  # The game's own, if Reanalyse needs it to search the true rules.
+    state: PyTree = None  # The game's own, if Reanalyse needs it to search the true rules.

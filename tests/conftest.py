@@ -11,7 +11,8 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
     """Tests and the commands they start share compilations, and leave the user's cache alone."""
-    folder = str(tmp_path_factory.mktemp("jax"))
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "jax")
     for name, value in (
         ("jax_compilation_cache_dir", folder),
         ("jax_persistent_cache_min_compile_time_secs", 0.1),

@@ -9,9 +9,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from muzero import config
-from muzero.models.learned import LearnedModel
+from muzero import Networks, config
 from muzero.envs.spaces import Field, Spec
+from muzero.models.learned import LearnedModel
+from muzero.training.algorithm import Parts
 from muzero.training.assembly import prepare
 from muzero.training.state import Schedule
 from muzero.types import Row
@@ -53,7 +54,9 @@ def run_command(*arguments, **options):
 def random_model(settings, spec=None):
     """A model whose output layers are not zero, so that every path carries a gradient."""
     spec = spec or Spec(Field((3,), "float32"), num_actions=3)
-    model = LearnedModel(config.build(TINY | {"network.standardise": False} | settings), spec)
+    model = LearnedModel(
+        config.build(TINY | {"network.standardise": False} | settings), spec, None, Networks()
+    )
     random = np.random.default_rng(0)
     params = jax.tree.map(
         lambda x: random.normal(0, 0.3, x.shape).astype(np.float32), jax.eval_shape(model.init, KEY)
@@ -63,7 +66,7 @@ def random_model(settings, spec=None):
 
 def random_rows(model, seed=0, windows=1):
     """Windows from the middle of episodes, as NumPy arrays to be edited."""
-    random, shape = np.random.default_rng(seed), (windows, model.config.window)
+    random, shape = np.random.default_rng(seed), (windows, model.window)
     return Row(
         observation=random.normal(size=(*shape, 3)).astype(np.float32),
         legal=np.ones((*shape, 3), bool),
@@ -78,7 +81,7 @@ def random_rows(model, seed=0, windows=1):
 
 def advanced(settings, env, chunks):
     """A driver's state after so many ticks in each call."""
-    driver = prepare(config.build(TINY | settings), env)
+    driver = prepare(config.build(TINY | settings), Parts(env))
     with ThreadPoolExecutor() as pool:
         driver.compile(pool)
     state = driver.start(None)

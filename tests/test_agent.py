@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
 import muzero
-from muzero.storage import weights
 from muzero import config
 from muzero.agent import Agent
 from muzero.envs import registry
 from muzero.envs.spaces import Field, Spec
+from muzero.storage import weights
 from tests.support import KEY, random_model
 
 # The pole leans left, then right.
@@ -170,3 +170,18 @@ def test_act_compiles_once_for_a_shape_however_it_is_typed():
     ):
         agent.act(jax.random.key(0), seen, legal, simulations=0)
     assert agent.compiled_decide._cache_size() == 1
+
+
+@pytest.mark.parametrize("text", ['title = "site"', 'env = "gymnasium:CartPole-v0"'])
+def test_a_strange_config_beside_weights_is_not_theirs(agent, tmp_path, text):
+    muzero.save(agent, tmp_path / "weights.safetensors")
+    (tmp_path / "config.toml").write_text(text)
+    assert muzero.load(tmp_path / "weights.safetensors").env == "gymnasium:CartPole-v1"
+
+
+def test_an_override_that_cannot_take_effect_is_refused(agent):
+    changes = {"environment.kwargs.length": 5}
+    with pytest.raises(muzero.UsageError, match=r"Give them to muzero\.load"):
+        muzero.evaluate(agent, overrides=changes)
+    with pytest.raises(muzero.UsageError, match="'length'"):
+        muzero.load("pretrained:cartpole", changes, env=lambda: None)

@@ -7,15 +7,13 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.go import sgf
-from muzero.algorithms.alphago import lessons
-from muzero.algorithms.alphago import pipeline
+from muzero.algorithms.alphago import lessons, pipeline
 from muzero.algorithms.alphago.games import Examples
 from muzero.algorithms.alphago.records import Records
 from muzero.algorithms.alphago.stages import Stages
-from muzero.go import gtp_player
 from muzero.evaluation.players import seat
 from muzero.evaluation.table import Table
+from muzero.go import gtp_player, sgf
 from muzero.storage.metrics import read_metrics
 from tests.support import KEY, lowered
 from tests.test_gtp import needs_gnu_go

@@ -12,11 +12,10 @@ import muzero
 from benchmarks import atari100k
 from muzero import config
 from muzero.agent import Agent
+from muzero.config.settings import Environment
 from muzero.envs import atari, registry
-from muzero.envs.atari_scores import human_normalised
 from muzero.evaluation.scores import Scores
 from muzero.storage.metrics import read_metrics
-from muzero.config.settings import Environment
 from muzero.training import metrics
 from muzero.training.assembly import prepare
 from tests.support import KEY, advanced, random_model
@@ -49,19 +48,20 @@ def test_all_26_games_of_the_benchmark_start_and_step():
     settings = config.read("atari_100k").environment
     assert len(set(atari100k.GAMES)) == 26
     for game in atari100k.GAMES:
-        batch = registry.make(f"atari:{game}", settings).open(1)
+        env = registry.make(f"atari:{game}", settings)
+        batch = env.open(1)
         batch.reset(0)
         frames = [batch.step(np.array([step % 3])).observation for step in range(5)][-1]
         assert (frames.shape, frames.dtype) == ((1, 4, 96, 96, 3), np.uint8) and frames.any()
-        assert human_normalised(f"atari:{game}", 0) is not None
+        assert env.baselines
 
 
 @pytest.mark.parametrize("name", ["MsPacman", "ms_pacman", "ALE/MsPacman-v5", "Ms. Pac-Man"])
 def test_a_game_may_be_spelled_in_any_usual_way(name):
-    assert registry.make(f"atari:{name}", Environment()).spec.num_actions == 9
-    assert human_normalised(f"atari:{name}", 6951.6) == 1
-    assert human_normalised(f"atari:{name}", 307.3) == 0
-    assert human_normalised(f"minatar:{name}", 1) is None
+    env = registry.make(f"atari:{name}", Environment())
+    assert env.spec.num_actions == 9
+    assert [Scores([x], 0, env.baselines).human_normalised for x in (307.3, 6951.6)] == [0, 1]
+    assert Scores([1], 0).human_normalised is None
 
 
 @pytest.mark.parametrize(

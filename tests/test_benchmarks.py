@@ -29,18 +29,18 @@ runpy.run_module("benchmarks.accelerator", run_name="__main__")
 
 def test_nothing_compiles_after_warm_up(tmp_path, monkeypatch):
     """Warm-up ends with the first evaluation. Later steps, logs, saves and scores reuse all."""
-    compiled, counts, evaluate = [], [], Loop._evaluate
+    compiled, counts, evaluate = [], [], Loop._call
 
     def listen(event, seconds, **details):
         if event.endswith("backend_compile_duration"):
             compiled.append(details)
 
-    def counting(self, state):
-        state = evaluate(self, state)
+    def counting(self, callback, state):
+        state = evaluate(self, callback, state)
         counts.append(len(compiled))
         return state
 
-    monkeypatch.setattr(Loop, "_evaluate", counting)
+    monkeypatch.setattr(Loop, "_call", counting)
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         settings = {"env": CATCH, "evaluation.episodes": 3, "evaluation.every": 200}

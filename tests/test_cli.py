@@ -46,6 +46,7 @@ from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
         ("eval pretrained:go9 --simulations 100000 --episodes 256", "lower simulations"),
         ("eval pretrained:cartpole network.latent=3", "cannot change"),
         ("eval pretrained:cartpole seed=3", "Write --seed 3"),
+        ("train cartpole replay.capacity=10", "replay.capacity must be at least"),
         ("resume nowhere", "not a run folder"),
         ("eval nowhere", "does not exist"),
         ("eval .", "not a saved run"),

@@ -3,9 +3,9 @@ import dataclasses
 import pytest
 
 from muzero import config
-from muzero.errors import UsageError
-from muzero.devices.keys import seed_halves, seed_key
 from muzero.config.settings import Config
+from muzero.devices.keys import seed_halves, seed_key
+from muzero.errors import UsageError
 
 
 def test_stored_settings_without_standardise_leave_it_off(tmp_path):
@@ -61,8 +61,9 @@ def test_overrides_are_read_as_people_type_them():
         ("None", None),
         ("[True,False]", [True, False]),
         ("[true, False, None]", [True, False, None]),
-        ("(3,3)", [3, 3]),
-        ("{'a': (1, 2)}", {"a": [1, 2]}),
+        ("(3,3)", (3, 3)),
+        ("nan", float("nan")),
+        ("{'a': (1, 2)}", {"a": (1, 2)}),
         ("{a = 1}", {"a": 1}),
         ("7", 7),
         ("-.5", -0.5),
@@ -81,9 +82,12 @@ def test_a_keyword_argument_is_what_was_meant_and_is_stored_so(text, meant, tmp_
     (tmp_path / "stored.toml").write_text(config.to_toml(read))
     for each in (read, config.read(tmp_path / "stored.toml")):
         assert repr(each.environment.kwargs["x"]) == repr(meant)
+        assert not config.differences(each, read)
 
 
-@pytest.mark.parametrize("text", ["no", "OFF", "yes", "none", "null", "007", "3,3", "[a,b]", "(1"])
+@pytest.mark.parametrize(
+    "text", ["no", "OFF", "yes", "none", "null", "007", "3,3", "True,False", "[a,b]", "(1"]
+)
 def test_an_unclear_keyword_argument_is_refused(text):
     with pytest.raises(UsageError, match="could be text or not"):
         config.parse_overrides([f"environment.kwargs.x={text}"])
@@ -143,7 +147,6 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
         pytest.param("network.channels=" + "[" * 5000 + "]" * 5000, "a list of", id="deep"),
         ("steps=0", "would never end"),
         ("optimizer.batch=7", "multiple of loss.starts"),
-        ("replay.capacity=10", "replay.capacity must be at least"),
         ("seed", "Write key=value"),
     ],
 )

@@ -13,13 +13,13 @@ import pytest
 
 import muzero
 from muzero import config
-from muzero.storage.metrics import read_metrics
-from muzero.training.sweep import sweep
+from muzero.devices.mesh import DeviceMesh
 from muzero.storage import checkpoints
+from muzero.storage.metrics import read_metrics
 from muzero.training import assembly
 from muzero.training.assembly import prepare
 from muzero.training.drivers import COUNT, SCHEDULE, CompiledDriver
-from muzero.devices.mesh import DeviceMesh, idle_hardware
+from muzero.training.sweep import sweep
 from tests.support import CATCH, KEY, ROOT, TINY, advanced, command, lowered, words
 
 CORRIDOR = f"{ROOT / 'envs' / 'corridor.py'}:Corridor"
@@ -148,7 +148,7 @@ def test_bfloat16_multiplies_in_it_and_gives_nearly_the_same_in_float32(name):
     )
 
     def guess(model):
-        return jax.jit(lambda params: model.guess(params, model.apply_h(params, seen)[0]))
+        return jax.jit(lambda params: model.predict_from_state(params, model.apply_h(params, seen)))
 
     got, expected = (guess(agent.model)(agent.params) for agent in (quick, exact))
     assert got.value.dtype == got.policy_logits.dtype == np.float32
@@ -174,16 +174,16 @@ def test_replay_goes_to_the_host_only_if_it_does_not_fit(monkeypatch):
     for limit, on_host in ((10**9, False), (10**6, True)):
         monkeypatch.setattr(assembly, "device_bytes", lambda layout, limit=limit: limit)
         driver = prepare(settings)
-        assert (driver.replay_layout is not driver.layout) == on_host
+        assert (driver.replay_mesh is not driver.mesh) == on_host
     for step in steps_of(driver):
         assert "25000x4" not in lowered(*step)
 
 
 def test_a_gpu_that_jax_cannot_use_is_named(tmp_path):
     settings = config.build({})
-    assert not idle_hardware(settings, DeviceMesh.for_run(settings), tmp_path)
+    assert not DeviceMesh.for_run(settings).idle_hardware(tmp_path)
     (tmp_path / "nvidia0").touch()
-    assert "muzero[cuda]" in idle_hardware(settings, DeviceMesh.for_run(settings), tmp_path)[0]
+    assert "jax[cuda13]" in DeviceMesh.for_run(settings).idle_hardware(tmp_path)[0]
 
 
 def test_seeds_together_end_as_each_would_alone(tmp_path):

@@ -82,6 +82,8 @@ def test_links_and_pointers_into_the_code_lead_somewhere():
                 assert heading in [
                     re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in titles
                 ]
+        for file in re.findall(r"`(\w+/[\w/]+\.py)`", text):
+            assert (ROOT / "muzero" / file).exists() or (ROOT / file).exists(), file
         for file, name in re.findall(r"`([\w/]+\.py)`: `(\w+)`", text):
             assert re.search(rf"(def|class) {name}\b", (ROOT / "muzero" / file).read_text("utf-8"))
 
@@ -91,6 +93,12 @@ def test_every_shipped_agent_is_listed_and_all_are_small():
     assert all(f"| `{name}` | `muzero train {name}" in listed for name in config.pretrained_names())
     sizes = [path.stat().st_size for path in config.PRETRAINED.iterdir()]
     assert len(sizes) == 10 and sum(sizes) < 20e6
+
+
+def test_the_muzero_path_is_as_short_as_the_docs_say():
+    text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    files = re.findall(r"`([\w/]+\.py)`", text.split("## Reading MuZero")[1].split("They come")[0])
+    assert 1000 < sum((ROOT / "muzero" / x).read_text("utf-8").count("\n") for x in files) < 2000
 
 
 def test_the_config_example_reads(tmp_path):

@@ -7,10 +7,11 @@ import pytest
 import muzero
 from benchmarks import dyna
 from muzero import config
-from muzero.storage.metrics import read_metrics
+from muzero.algorithms.dyna.model import count_states, state_of
 from muzero.algorithms.dyna.outcomes import Outcome, OutcomeTable
-from muzero.algorithms.dyna.states import count_states, state_of
 from muzero.envs.spaces import Field, Spec
+from muzero.storage.metrics import read_metrics
+from muzero.training.algorithm import Parts
 from muzero.training.assembly import prepare
 from tests.support import KEY
 
@@ -99,7 +100,7 @@ def test_a_maze_that_changes_is_evaluated_as_it_ends_up(tmp_path):
 
 
 def test_an_illegal_action_never_lifts_a_value():
-    model = prepare(config.read("maze"), Chain).trainer.model
+    model = prepare(config.read("maze"), Parts(Chain)).trainer.model
     params = model.init(KEY) | {"q": np.float32([[0, -2]] * 4), "legal": np.float32([[0, 1]] * 4)}
     decision = muzero.Agent(model, params).act(KEY, np.array([0]))
     assert (decision.action, decision.value) == (1, -2)

@@ -11,9 +11,9 @@ from envs.catch import Catch
 from envs.corridor import Corridor
 from muzero import config
 from muzero.agent import Agent
+from muzero.config.settings import Environment
 from muzero.envs import registry
 from muzero.objectives.returns import lambda_returns
-from muzero.config.settings import Environment
 from muzero.training import metrics
 from tests.probes import Counter, fixed_lengths
 from tests.support import CATCH, KEY, TINY, advanced, random_model
@@ -202,7 +202,7 @@ def test_keyword_arguments_reach_gymnasium_and_come_back_from_a_config(tmp_path)
     with pytest.raises(muzero.UsageError, match="unexpected keyword argument 'slipery'"):
         registry.make(chosen.env, Environment(kwargs={"slipery": True}))
     with pytest.raises(muzero.UsageError, match="Pass anything else in a function"):
-        config.build({"environment.kwargs.render_mode": None})
+        config.build({"environment.kwargs.render_mode": print})
 
 
 def test_a_table_is_one_keyword_argument(tmp_path):

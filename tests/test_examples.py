@@ -37,8 +37,32 @@ def test_fine_tune(run, tmp_path):
 def test_own_networks(run):
     names = run("own_networks")
     jax.tree.map(np.testing.assert_array_equal, names["trained"].params, names["agent"].params)
-    assert names["agent"].config.network.kind == "custom"
+    assert names["agent"].config.networks == "python:networks"
 
 
-def test_own_loop(run):
-    assert run("own_loop")["scores"].mean > 0.8
+@pytest.mark.optimised
+def test_own_variant(run, tmp_path):
+    assert run("own_variant")["scores"].mean > 150
+    lines = read_metrics(tmp_path / "runs" / "variant" / "metrics.jsonl")
+    errors = [line["reconstruction_loss"] for line in lines if "reconstruction_loss" in line]
+    assert errors[-1] < errors[0] / 4 and lines[-1]["step"] // 1000 == 30
+    assert len((ROOT / "examples" / "own_variant.py").read_text().splitlines()) < 60
+
+
+def test_own_loop_is_right_at_any_scale(run, monkeypatch):
+    """Without the running scales, it learns nothing from these costs and observations."""
+
+    class Costly(runpy.run_path(str(ROOT / "envs" / "catch.py"))["Catch"]):
+        def step(self, state, action, key):
+            state, reward, *ends = super().step(state, action, key)
+            return state, 5000 * (reward - 1), *ends
+
+        def observe(self, state):
+            return 1000 + super().observe(state).ravel() / 10
+
+    create, evaluate = muzero.create, muzero.evaluate
+    monkeypatch.setattr(
+        muzero, "create", lambda *given, env: create(*given, env=Costly), raising=False
+    )
+    monkeypatch.setattr(muzero, "evaluate", lambda path, env: evaluate(path, Costly), raising=False)
+    assert run("own_loop")["scores"].mean / 5000 + 5 > 0.8  # An episode has five steps.

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.config import migrations
 from muzero import config
+from muzero.config import migrations
 from muzero.storage.folder import RunFolder
+from muzero.training import sweep
 from tests import formats
 from tests.support import ROOT
 
@@ -55,7 +56,9 @@ def test_migrations_run_in_order_from_the_stored_format(monkeypatch):
 
     monkeypatch.setattr(migrations, "MIGRATIONS", (adding("a"), adding("b")))
     monkeypatch.setattr(migrations, "FORMAT", 3)
-    trails = [migrations.upgrade_settings({"trail": ""}, version)["trail"] for version in (1, 2, 3)]
+    trails = [
+        migrations.upgrade("settings", {"trail": ""}, version)["trail"] for version in (1, 2, 3)
+    ]
     assert trails == ["ab", "b", ""]
 
 
@@ -64,3 +67,10 @@ def test_a_config_in_an_unknown_format_is_refused(tmp_path, line, message):
     (tmp_path / "next.toml").write_text(f"format = {line}\nnovelty = 1")
     with pytest.raises(muzero.UsageError, match=message):
         config.read(tmp_path / "next.toml")
+
+
+def test_a_sweep_does_not_hold_an_upgraded_setting_against_a_run():
+    folder = RunFolder(STORED[0])
+    asked = folder.read_config({"environment.recognise": True, "evaluation.episodes": 1})
+    with pytest.raises(muzero.UsageError, match=r"another evaluation\.episodes"):
+        sweep._checked(folder, asked)

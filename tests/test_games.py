@@ -11,13 +11,14 @@ import muzero
 from benchmarks import tic_tac_toe
 from benchmarks.positions import set_up
 from muzero import config, search
+from muzero.config.settings import Environment
 from muzero.envs import registry
 from muzero.models.rules import BareRules
 from muzero.objectives import targets
+from muzero.objectives.augmentation import Symmetries
 from muzero.objectives.returns import lambda_returns
-from muzero.objectives.symmetries import Symmetries
 from muzero.replay import ring
-from muzero.config.settings import Environment
+from muzero.training.algorithm import Parts
 from muzero.training.assembly import prepare
 from muzero.types import Row
 from tests.games import Dice, Script, WrongMirror
@@ -37,8 +38,8 @@ EXACT = {"discount": 1, "targets.td_lambda": 1, "targets.steps": 3, "loss.starts
 def test_targets_change_sign_only_when_the_player_does(algorithm, movers, rewards, values):
     settings, game = EXACT | {"algorithm": algorithm}, partial(Script, movers, rewards)
     state = advanced(settings, game, [12])
-    model = prepare(config.build(TINY | settings), game).trainer.model
-    rows = ring.read(state.replay, ring.following(state.replay, np.array([0]), model.config.window))
+    model = prepare(config.build(TINY | settings), Parts(game)).trainer.model
+    rows = ring.read(state.replay, ring.following(state.replay, np.array([0]), model.window))
     batch = jax.jit(partial(targets.build, model))(state.agent, KEY, rows, np.zeros(1, int))
     assert batch.value[0, :3].tolist() == values
     assert batch.playing[0].tolist() == [True, True, True, False]

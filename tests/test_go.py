@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 from sgfmill.boards import Board
 
-from muzero.go import sgf
+from muzero.go import patterns, sgf
 from muzero.go.chains import Chains, label, together
-from muzero.envs.pgx_games import adapt, make_game
-from muzero.go import patterns
 from muzero.go.networks import stones_in
+from muzero.go.rules import GoRules, make_go
 
 SIDE, GAMES = 6, 24  # More points than a word has bits.
 PASS = SIDE**2
@@ -19,7 +18,7 @@ TABLES = jax.jit(patterns.blank_tables)()
 @pytest.fixture(scope="module")
 def games():
     """Random legal moves: each position, its mask with superko, and the move made there."""
-    game, random = adapt(make_game(f"go_{SIDE}x{SIDE}", max_moves=150)), np.random.default_rng(0)
+    game, random = GoRules(make_go(SIDE, max_moves=150)), np.random.default_rng(0)
     keys = jax.random.split(jax.random.PRNGKey(0), GAMES)
     state, found = jax.jit(jax.vmap(game.reset))(keys), []
     step, allowed = jax.jit(jax.vmap(game.step)), jax.jit(jax.vmap(game.legal))

@@ -10,15 +10,13 @@ from sgfmill import sgf_grammar
 from sgfmill.common import format_vertex
 
 import muzero
-from muzero.go import gtp
-from muzero.storage import loading
-from muzero.go import sgf
-from muzero.go import gtp_player
-from muzero.go.clock import Clock, TimeControl
 from muzero.evaluation.planners import Planner
 from muzero.evaluation.players import AgentPlayer, cheaper, seat
 from muzero.evaluation.table import RandomPlayer
+from muzero.go import gtp, gtp_player, sgf
+from muzero.go.clock import Clock, TimeControl
 from muzero.go.gtp import Engine
+from muzero.storage import loading
 from tests.support import run_command
 
 needs_gnu_go = pytest.mark.skipif(not gtp_player.find("gnugo"), reason="GNU Go is not installed")
@@ -116,7 +114,7 @@ def test_an_agent_is_loaded_once_and_an_untrained_komi_is_said_once(monkeypatch,
     engine = Engine("pretrained:go9", overrides={"search.simulations": 2})
     replies(engine, "komi 7.5", "komi 0.5", "komi 0.5")
     assert loads == [("pretrained:go9", {"search.simulations": 2})]
-    assert engine._player._agent.model.rules.env.go.komi == 0.5
+    assert engine._player._agent.model.rules.env.komi == 0.5
     (warning,) = capsys.readouterr().err.splitlines()
     assert "komi 7.5" in warning and "0.5" in warning
 

@@ -12,10 +12,10 @@ from gymnasium import spaces
 from pgx.connect_four import ConnectFour
 
 import muzero
-from muzero.envs import registry
-from muzero.training.recognition import has_planes_first
 from muzero.config.settings import Environment
+from muzero.envs import registry
 from muzero.envs.spaces import Spec
+from muzero.training.recognition import has_planes_first
 from tests.probes import Counter
 from tests.support import KEY, TINY
 
@@ -62,6 +62,9 @@ MASKED = {
     "an attribute": doors(action_mask=OPEN),
     "PettingZoo": holding_mask("observation"),
     "RLlib": holding_mask("observations"),
+    "undeclared": doors(
+        observation_space=spaces.Dict({"x": BOX}), seen={"x": Doors.seen, "action_mask": OPEN}
+    ),
 }
 
 
@@ -73,6 +76,14 @@ def played(env, count=2, **settings):
 @pytest.mark.parametrize("where", MASKED)
 def test_a_mask_is_read_wherever_libraries_put_it(where):
     assert played(MASKED[where])[0].legal.tolist() == [[False, True, True]] * 2
+
+
+@pytest.mark.parametrize(
+    "name", ["Taxi-v4", "Blackjack-v1", "CliffWalking-v1", "Acrobot-v1", "MountainCar-v0"]
+)
+def test_gymnasiums_own_discrete_tasks_start(name):
+    with closing(registry.make(f"gymnasium:{name}", Environment()).open(4)) as batch:
+        assert batch.reset(0).legal.all() == (name != "Taxi-v4")
 
 
 def test_the_forbidden_door_stays_shut_though_episodes_end_on_no_observation(tmp_path):

@@ -13,10 +13,11 @@ from numpy.testing import assert_allclose
 
 import muzero
 from muzero import config
-from muzero.storage.metrics import read_metrics
-from muzero.models.planning import temperature
 from muzero.config.settings import Search
-from muzero.training import reward_unit
+from muzero.models.planning import temperature
+from muzero.objectives.scales import RewardStatistics
+from muzero.storage.metrics import read_metrics
+from muzero.training.algorithm import algorithm_of
 from muzero.training.assembly import prepare, trainer_for
 from muzero.training.state import Schedule
 from tests.probes import HostedRooms, Rooms
@@ -128,29 +129,31 @@ def test_your_own_networks_train_and_load(tmp_path):
     [
         name
         for name in config.preset_names()
-        if config.read(name).trains_by_search
-        and not re.search("_(accelerator|asterix|breakout|freeway|seaquest|space|quick)", name)
+        if algorithm_of(config.read(name)).learns_by_search
+        and not re.search(
+            "_(accelerator|asterix|breakout|freeway|seaquest|space|quick)|^board", name
+        )
     ],
 )
 def test_every_preset_builds_a_step_with_any_share_of_reanalyse(preset):
     driver = prepare(config.read(preset, {"environment.count": 2, "targets.reanalyse": 1}))
     for share in (0, 0.25, 1):
         settings = config.changed(driver.trainer.config, {"targets.reanalyse": share})
-        after = jax.eval_shape(
-            trainer_for(settings, driver.env).learn, driver.abstract_state, Schedule(0.0, 0.0)
-        )
+        like = driver.trainer.model
+        model = type(like)(settings, like.spec, like.rules, like.own)
+        after = jax.eval_shape(trainer_for(model).learn, driver.abstract_state, Schedule(0.0, 0.0))
         assert jax.tree.structure(after) == jax.tree.structure(driver.abstract_state)
 
 
 def test_the_reward_unit_grows_before_values_outgrow_the_bins():
-    seen = reward_unit.create(1)
-    assert reward_unit.unit(seen, 10) == 1
+    seen = RewardStatistics.create(1)
+    assert seen.unit(10) == 1
     for reward in (0, 3, 0, -4):
-        seen = reward_unit.update(seen, jnp.float32([reward]), jnp.array([True]), 1.0)
-    assert reward_unit.unit(seen, 10) == pytest.approx(math.sqrt(12.5))
+        seen = seen.after(jnp.float32([reward]), jnp.array([True]), 1.0)
+    assert seen.unit(10) == pytest.approx(math.sqrt(12.5))
     for _ in range(100):
-        seen = reward_unit.update(seen, jnp.float32([4]), jnp.array([False]), 1.0)
-    assert 400 / reward_unit.unit(seen, 10) < 10
+        seen = seen.after(jnp.float32([4]), jnp.array([False]), 1.0)
+    assert 400 / seen.unit(10) < 10
 
 
 def test_the_temperature_follows_the_papers_schedule():

@@ -44,7 +44,7 @@ def test_unrolls_match_a_plain_loop(stored_value_targets, seed):
     rows, random = random_rows(model, seed, windows=2), np.random.default_rng(seed)
     for window in range(2):
         for end in np.cumsum(random.integers(2, 7, 4)) - 2:
-            if end < model.config.window:
+            if end < model.window:
                 end_episode(rows, end, random.random() < 0.5, window)
     batch = jax.device_get(build_batch(rows))
     for index, (window, start) in enumerate(itertools.product(range(2), range(4))):

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from muzero import config
+from muzero.config.settings import Optimizer
+from muzero.envs.spaces import Field, Spec
 from muzero.networks import boards
 from muzero.networks.convolution import Convolution
 from muzero.networks.glimpses import Glimpses, profiles, window
 from muzero.networks.heads import Categorical, squash, two_hot, unsquash
 from muzero.objectives import targets
 from muzero.objectives.loss import unrolled_loss
-from muzero.config.settings import Optimizer
-from muzero.envs.spaces import Field, Spec
 from muzero.training import optimizers
 from tests.support import KEY, random_model, random_rows
 
@@ -103,7 +103,7 @@ def test_the_loss_draws_a_glimpse_to_the_plane_that_holds_one_object():
     glimpses = params["networks"]["representation"]["Glimpses_0"]
     glimpses["interest"][:] = glimpses["Dense_0"]["kernel"][:] = 0  # So the task has no say.
     rows = random_rows(model)
-    rows = rows._replace(observation=scattered_planes()[0][None, : model.config.window])
+    rows = rows._replace(observation=scattered_planes()[0][None, : model.window])
 
     def loss(params):
         batch = targets.build(model, params, KEY, rows, np.zeros(1, int))

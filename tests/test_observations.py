@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from muzero.config.settings import Environment, Loss
 from muzero.envs import registry
+from muzero.envs.spaces import Field, Spec
 from muzero.networks.bodies import sort_parts
+from muzero.objectives import scales
 from muzero.objectives.augmentation import augment
 from muzero.replay import ring
-from muzero.config.settings import Environment, Loss
-from muzero.envs.spaces import Field, Spec
-from muzero.objectives import scales as moments
 from tests.probes import Counter, HostedRooms, fixed_lengths
 from tests.support import KEY, advanced, random_model
 
@@ -69,7 +69,7 @@ def test_replay_gives_back_the_stacks_that_the_agent_acted_on(env):
 def moments_of(batches):
     seen = jnp.zeros((2, *batches.shape[2:]))
     for count, batch in enumerate(batches, 1):
-        seen = jax.jit(moments.update)(seen, batch, count)
+        seen = jax.jit(scales.moments_after)(seen, batch, count)
     return seen
 
 

@@ -14,10 +14,10 @@ import muzero
 from benchmarks import tic_tac_toe
 from benchmarks.positions import set_up
 from muzero import search
+from muzero.config.settings import Environment
 from muzero.envs import registry
 from muzero.evaluation.players import seat
 from muzero.models.rules import BareRules
-from muzero.config.settings import Environment
 from tests.support import CATCH, KEY
 
 PAYOFFS = np.float32([0.2, 0.9, 0.5, 5.0])

@@ -7,9 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from muzero.system import files
-from muzero.system import portable
-from muzero.system import signals
+from muzero.system import files, portable, signals
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.storage import metrics
 from muzero import config
 from muzero.cli import main
+from muzero.storage import metrics
 from muzero.storage.folder import RunFolder
 from muzero.viz import checkup
 from muzero.viz.runs import read_groups
@@ -55,7 +55,7 @@ def test_seeds_share_a_curve_with_students_interval(tmp_path):
 
 
 def test_the_page_is_offline_and_keeps_text_as_text(tmp_path, capsys):
-    fake_run(tmp_path / NAME, {"environment.kwargs.map": "</td><img src=x>"}, [1, 2], 3)
+    fake_run(tmp_path / NAME, {"environment.kwargs.</td><img src=x>": 1}, [1, 2], 3)
     for seed, score in ((1, 4), (2, 6)):
         fake_run(tmp_path / f"plain{seed}", {"seed": seed}, [1], score)
     out = tmp_path / "page.html"
@@ -63,7 +63,7 @@ def test_the_page_is_offline_and_keeps_text_as_text(tmp_path, capsys):
     page, said = Page(out), capsys.readouterr().err
     assert not page.tags & {"script", "img", "link"} and "svg" in page.tags
     assert all(link.startswith("#") for link in page.links)
-    assert {NAME, '"</td><img src=x>"', "environment.kwargs.map", "5 ± 12.7"} <= set(page.text)
+    assert {NAME, "environment.kwargs.</td><img src=x>", "5 ± 12.7"} <= set(page.text)
     assert "discount" not in page.text and str(tmp_path) not in out.read_text()
     assert "[red]$x$\\x1b[2J" in said and "\x1b" not in said
 

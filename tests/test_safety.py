@@ -17,8 +17,8 @@ from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import muzero
+from muzero.storage import checkpoints, weights
 from muzero.storage.metrics import read_metrics
-from muzero.storage import checkpoints
 from muzero.training.assembly import prepare
 from tests.probes import Spoils, fixed_lengths
 from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
@@ -199,7 +199,7 @@ def test_a_write_that_fails_half_way_leaves_the_last_checkpoint(tmp_path, launch
     """A limit on file size stands in for a full disk: the weights fit, and replay does not."""
     large = {"replay.capacity": 100_000, "steps": 500}
     muzero.train("default", RUN | large, out=tmp_path)
-    before = saved_step(tmp_path)
+    before, params = saved_step(tmp_path), muzero.load(tmp_path).params
     process = launch("resume", tmp_path, "steps=20000")
     wait_for(lambda: len(read_metrics(tmp_path / "metrics.jsonl")) > 1, process)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
@@ -207,7 +207,8 @@ def test_a_write_that_fails_half_way_leaves_the_last_checkpoint(tmp_path, launch
     assert process.returncode == 1
     assert "Cannot write" in message and f"step {before} is intact" in message
     assert [path.name for path in tmp_path.glob("checkpoints/*")] == [str(before)]
-    muzero.resume(tmp_path)
+    chex.assert_trees_all_equal(muzero.load(tmp_path).params, params)
+    muzero.resume(tmp_path, {"steps": 20_000})
     assert saved_step(tmp_path) >= 20_000
 
 
@@ -221,7 +222,7 @@ def test_a_full_disk_leaves_the_old_weights(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
-        muzero.weights.save(path, agent.model, agent.params)
+        weights.save(path, agent.model, agent.params)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 

@@ -10,13 +10,12 @@ import pytest
 
 import muzero
 from muzero import cli, config
-from muzero.system.display import Display
+from muzero.algorithms.alphago_zero import Gate
 from muzero.evaluation import elo
 from muzero.evaluation.matches import Match
-from muzero.storage.metrics import read_metrics
 from muzero.storage import checkpoints
+from muzero.storage.metrics import read_metrics
 from muzero.training.assembly import prepare
-from muzero.training.evaluators import GameJudge
 from muzero.training.state import Schedule
 from tests.games import Script
 from tests.support import KEY, TINY
@@ -87,15 +86,15 @@ def test_a_challenger_needs_55_per_cent_with_draws_as_halves(run, wins, draws, p
     state = state._replace(champion=jax.tree.map(lambda x: x + 1, state.champion))
     agent = muzero.load(run)
     agent.config = config.build({})
-    judge = GameJudge(agent, driver.env)
+    gate = Gate(agent, driver.env)
 
     def match(state, params, opponent, *_):
         assert params is state.learner.params and same(opponent._params, state.champion)
         return Match([1] * wins + [0] * draws + [-1] * (100 - wins - draws), [])
 
-    judge._match = match
-    verdict = judge.challenge(state, Display(quiet=True))
-    assert verdict.figures["promoted"] == promoted
+    gate._match = match
+    verdict = gate(state, print)
+    assert verdict.metrics["promoted"] == promoted
     assert same(verdict.state.agent, state.learner.params if promoted else state.champion)
 
 

@@ -14,8 +14,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from muzero.go import sgf
 from muzero.errors import UsageError
+from muzero.go import sgf
 
 CLEAN = "(;GM[1]SZ[9];B[ab];W[];B[ia])"
 MOVES = [9, 81, 8]

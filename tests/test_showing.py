@@ -12,8 +12,7 @@ from PIL import Image
 import muzero
 from muzero.cli import main
 from muzero.viz.pictures import PALETTE, Narrator
-from muzero.viz.recording import record, stage_for
-from muzero.viz.scenes import scenes
+from muzero.viz.recording import record, scenes
 from tests.support import command
 
 
@@ -43,7 +42,7 @@ def test_a_board_game_is_recorded_with_the_tree_of_its_last_decision(tmp_path):
 
 def test_scenes_add_the_score_up_and_name_the_moves():
     agent = muzero.load("pretrained:minatar_breakout")
-    world = stage_for(agent, None)
+    world = agent.make_env()
     moments = [each for each, _ in zip(record(agent, world, 1, 0, 0), range(30), strict=False)]
     *_, last = scenes(moments, Narrator(world), 1)
     score = sum(each.seen.reward[0] for each in moments)

@@ -14,11 +14,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import muzero
-from muzero.storage import weights
 from muzero import config
+from muzero.models.base import model_class
+from muzero.storage import checkpoints, weights
 from muzero.storage.folder import RunFolder
 from muzero.storage.metrics import MetricsLog, read_metrics
-from muzero.storage import checkpoints
 from muzero.training import metrics
 from muzero.training.assembly import prepare
 from muzero.training.loop import Loop
@@ -180,7 +180,9 @@ def test_a_checkpoint_is_on_the_disk_before_the_one_before_it_goes(tmp_path, mon
     (
         folder / "3" / checkpoints.SEAL
     ).unlink()  # As if the power had failed before that was written.
-    assert checkpoints.latest_whole(folder, pytest.fail).name == "2"
+    assert (
+        checkpoints.latest_whole(folder, (said := []).append).name == "2" and "cut short" in said[0]
+    )
 
 
 def test_a_resume_that_saves_nothing_changes_nothing(run):
@@ -277,5 +279,8 @@ def test_no_setting_that_a_resume_may_change_reshapes_a_checkpoint(preset):
         for key, value in config.flatten(asdict(base)).items()
         if key in config.SCHEMA and not config.SCHEMA[key][1].fixed
     }
-    free |= {"environment.workers": False, "targets.reanalyse": float(not base.knows_rules)}
+    free |= {
+        "environment.workers": False,
+        "targets.reanalyse": float(not model_class(base).takes_states),
+    }
     assert stored_shapes(config.changed(base, free)) == stored_shapes(base)

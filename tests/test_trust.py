@@ -8,9 +8,9 @@ import pytest
 import muzero
 from muzero import config
 from muzero.cli import main
-from muzero.storage.folder import RunFolder
 from muzero.config.settings import LEFT_OUT
 from muzero.config.sharing import shareable
+from muzero.storage.folder import RunFolder
 from tests.support import ROOT, TINY, words
 
 SOURCE = """

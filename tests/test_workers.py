@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.envs import registry
 from muzero.config.settings import Environment
+from muzero.envs import registry
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

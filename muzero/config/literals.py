@@ -34,7 +34,7 @@ def as_argument(key: str, text: str) -> Any:
         other = "None"
     elif re.fullmatch(r"[+-]?0\d+", word):
         other = str(int(word))
-    elif re.fullmatch(r"[+-]?[\d.]+(, ?[+-]?[\d.]+)+", word):
+    elif re.fullmatch(r"(([+-]?[\d.]+|true|false|none)(, ?|$)){2,}", word):
         other = f"[{text}] for a list, or a number without commas"
     elif value is text and word[:1] in ("[", "(", "{"):
         other = 'a list such as [1, "a"] or a table such as {a = 1}'

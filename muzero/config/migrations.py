@@ -7,6 +7,7 @@ Settings, weights and checkpoints share one format number. To change any of them
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from muzero.config.settings import FROM_PYTHON
 from muzero.errors import UsageError
 
 type Named = dict[str, Any]  # Settings by dotted key, or arrays by their path.
@@ -22,7 +23,10 @@ class Migration(NamedTuple):
 
 def _settings_from_1(settings: Named) -> Named:
     """The networks go on seeing observations as they were trained to."""
-    return {"network.standardise": False, "environment.recognise": False} | settings
+    added: Named = {"network.standardise": False, "environment.recognise": False}
+    if settings.get("network.kind") == "custom":  # That also meant that Python supplied some.
+        added["networks"] = f"{FROM_PYTHON}networks"
+    return added | settings
 
 
 def _checkpoint_from_1(arrays: Named, wanted: Named) -> Named:
@@ -30,7 +34,7 @@ def _checkpoint_from_1(arrays: Named, wanted: Named) -> Named:
     import numpy as np
 
     masks = wanted.keys() & {"timestep.legal", "replay.rows.legal"}
-    kept = {name: x for name, x in arrays.items() if not name.startswith("learner.metrics.")}
+    kept = {name: x for name, x in arrays.items() if not name.startswith("learner.tally.")}
     return {name: np.ones(wanted[name].shape, bool) for name in masks} | kept
 
 
@@ -49,25 +53,8 @@ def format_of(table: Mapping[str, Any], *, is_stored: bool) -> object:
     return table.get("format", 1 if is_first else FORMAT)
 
 
-def upgrade_settings(settings: Named, version: object) -> Named:
-    for migration in _since(version):
-        settings = migration.settings(settings)
-    return settings
-
-
-def upgrade_weights(arrays: Named, version: object) -> Named:
-    for migration in _since(version):
-        arrays = migration.weights(arrays)
-    return arrays
-
-
-def upgrade_checkpoint(arrays: Named, version: object, wanted: Named) -> Named:
-    for migration in _since(version):
-        arrays = migration.checkpoint(arrays, wanted)
-    return arrays
-
-
-def _since(version: object) -> tuple[Migration, ...]:
+def upgrade(kind: str, stored: Named, version: object, *wanted: Named) -> Named:
+    """`kind` is "settings", "weights" or "checkpoint"."""
     if type(version) is not int or version < 1:
         raise UsageError(f"format must be a whole number from 1 to {FORMAT}, not {version!r}.")
     if version > FORMAT:
@@ -75,4 +62,6 @@ def _since(version: object) -> tuple[Migration, ...]:
             f"It is in format {version}, from a newer muzero; upgrade to read it. This one reads "
             f"up to {FORMAT}."
         )
-    return MIGRATIONS[version - 1 :]
+    for migration in MIGRATIONS[version - 1 :]:
+        stored = getattr(migration, kind)(stored, *wanted)
+    return stored

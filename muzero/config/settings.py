@@ -2,20 +2,19 @@
 
 import itertools
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
+
+from muzero.config.plugins import ALGORITHMS, NETWORKS
 
 MAX_STEPS = 2_000_000_000  # Steps are counted in 32 bits.
 TABLE_OR_NETWORK = ("table", "network")
-ALPHAGO_STAGES = ("supervised", "rollout", "reinforced", "self_play", "value")
-ATARI = "atari:"
 FROM_PYTHON = "python:"  # Stands in a run's settings for a factory, which cannot be stored.
 LEFT_OUT = "<left out>"  # Stands in shared settings for a keyword argument that may be private.
-ATARI_FRAMES = 108_000  # Half an hour of play, the usual cap on a game.
 
 
 @dataclass(frozen=True)
-class Rule:
+class Setting:
     """What a setting means and accepts. A `fixed` one cannot change when a run resumes."""
 
     meaning: str
@@ -26,7 +25,8 @@ class Rule:
 
 
 def setting(default: Any, meaning: str, **limits: Any) -> Any:
-    return field(default=default, metadata={"rule": Rule(meaning, **limits)})
+    start = {"default_factory" if default is dict else "default": default}
+    return field(**start, metadata={"rule": Setting(meaning, **limits)})
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,10 @@ class Environment:
     max_steps: int = setting(
         0, "Cut episodes off after this many steps; 0 adds no cap.", high=MAX_STEPS
     )
-    kwargs: dict = field(
-        default_factory=dict,
-        metadata={
-            "rule": Rule(
-                "Keyword arguments of the environment, each as `environment.kwargs.NAME=VALUE`.",
-                fixed=True,
-            )
-        },
+    kwargs: dict = setting(  # noqa: RUF009
+        dict,
+        "Keyword arguments of the environment, each as `environment.kwargs.NAME=VALUE`.",
+        fixed=True,
     )
     history: int = setting(
         0,
@@ -90,18 +86,15 @@ class Environment:
         """Rewards as the learner sees them."""
         return reward.clip(-1, 1) if self.clip_rewards else reward
 
-    def resolved_for(self, env: object) -> Environment:
-        return replace(self, history=self.history or (4 if str(env).startswith(ATARI) else 1))
-
 
 @dataclass(frozen=True)
 class Network:
     kind: str = setting(
         "auto",
-        "`auto` fits the observations; `residual` keeps an image's latent as a map, as "
-        "EfficientZero does; `go` knows of chains and liberties; `custom` records that Python "
-        "supplied the networks.",
-        choices=("auto", "residual", "go", "custom"),
+        "The family of networks. `auto` fits the observations; `residual` keeps an image's latent "
+        "as a map, as EfficientZero does; `go` knows of chains and liberties; `custom` has a flat "
+        "latent whatever the observation, which suits bodies of your own.",
+        choices=tuple(NETWORKS),
         fixed=True,
     )
     precision: str = setting(
@@ -115,7 +108,7 @@ class Network:
     hidden: int = setting(128, "Width of hidden layers.", low=1, high=2**14, fixed=True)
     layers: int = setting(
         1,
-        "Hidden layers or residual blocks in each of g and f, and in Go's h.",
+        "Hidden layers or residual blocks in each of g and f, and in an h that keeps a map.",
         low=1,
         high=64,
         fixed=True,
@@ -189,7 +182,11 @@ class Network:
 
 @dataclass(frozen=True)
 class Search:
-    kind: str = setting("gumbel", "Gumbel MuZero, or the paper's PUCT.", choices=("gumbel", "puct"))
+    kind: str = setting(
+        "gumbel",
+        "Gumbel MuZero, or the paper's PUCT; `custom` records that Python supplied one.",
+        choices=("gumbel", "puct", "custom"),
+    )
     simulations: int = setting(8, "Simulations per move.", low=1, high=10**5)
     considered: int = setting(16, "Gumbel: most actions tried at the root.", low=1, high=2**12)
     value_scale: float = setting(
@@ -257,7 +254,9 @@ class Targets:
         0.02, "How far the target network moves to the trained one per update.", low=1e-6, high=1
     )
     reanalyse: float = setting(
-        0.0, "Share of each batch that is searched again for fresh policies and values.", high=1
+        0.0,
+        "Share of each batch that is searched again, for fresh policies and bootstrap values.",
+        high=1,
     )
     correction_age: int = setting(
         0,
@@ -287,14 +286,16 @@ class Loss:
     reward: float = setting(4.0, "Weight of the reward loss.")
     discount: float = setting(1.0, "Weight of the loss on the end of the episode.")
     consistency: float = setting(2.0, "Weight of the loss between g's latent and h's.")
+    extra: str = setting("", "Records the names of the terms that Python supplied as `losses=`.")
 
 
 @dataclass(frozen=True)
 class Optimizer:
     kind: str = setting(
         "adamw",
-        "AdamW; SGD with momentum 0.9; or Muon, whose updates cost more and teach more.",
-        choices=("adamw", "sgd", "muon"),
+        "AdamW; SGD with momentum 0.9; or Muon, whose updates cost more and teach more. `custom` "
+        "records that Python supplied one.",
+        choices=("adamw", "sgd", "muon", "custom"),
         fixed=True,
     )
     smallest_matrix: int = setting(
@@ -304,7 +305,7 @@ class Optimizer:
         low=1,
         fixed=True,
     )
-    batch: int = setting(128, "Unrolls per update; a multiple of `loss.starts`.", low=1, high=2**20)
+    batch: int = setting(128, "Batch per update; a multiple of `loss.starts`.", low=1, high=2**20)
     updates_per_step: float = setting(
         0.125,
         "Updates per environment step, whatever the number of environments.",
@@ -408,7 +409,12 @@ class Config:
         "muzero",
         "MuZero learns a model to search. AlphaZero and AlphaGo Zero search the true rules of a "
         "game for two. AlphaGo learns Go in stages. Dyna learns Q in a discrete world.",
-        choices=("muzero", "alphazero", "alphago_zero", "alphago", "dyna_q", "dyna_q_plus"),
+        choices=tuple(ALGORITHMS),
+        fixed=True,
+    )
+    networks: str = setting(
+        "",
+        "`file.py:NAME`: a `muzero.Networks` of your own, or a function that gives one.",
         fixed=True,
     )
     games: str = setting(
@@ -447,31 +453,14 @@ class Config:
     output: Output = Output()
 
     @property
-    def knows_rules(self) -> bool:
-        return self.algorithm in ("alphazero", "alphago_zero", "alphago")
-
-    @property
-    def is_dyna(self) -> bool:
-        return self.algorithm in ("dyna_q", "dyna_q_plus")
-
-    @property
-    def trains_by_search(self) -> bool:
-        return not self.is_dyna and self.algorithm != "alphago"
-
-    @property
     def step_cap(self) -> int:
         """Where evaluation cuts an episode off."""
         return min(self.evaluation.max_steps, self.environment.max_steps or MAX_STEPS)
 
     @property
-    def unroll(self) -> int:
-        """K. True rules leave no g to train."""
-        return 0 if self.knows_rules else self.loss.unroll
-
-    @property
     def window(self) -> int:
         """Rows in one draw from replay: the starts, the last one's unroll, and its return."""
-        return self.loss.starts + self.unroll + self.targets.steps
+        return self.loss.starts + self.loss.unroll + self.targets.steps
 
     def spent(self, step: float, seconds: float) -> list[str]:
         """The budgets that have run out."""

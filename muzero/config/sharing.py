@@ -16,16 +16,18 @@ def shareable(config: Config) -> Config:
         for name, value in config.environment.kwargs.items()
     }
     # A Windows path ends at either kind of slash.
-    env = PureWindowsPath(config.env).name if file_and_name(config.env) else config.env
+    env, own = (
+        PureWindowsPath(x).name if file_and_name(x) else x for x in (config.env, config.networks)
+    )
     environment = replace(config.environment, kwargs=kwargs)
-    return replace(config, env=env, games="", start_from="", environment=environment)
+    return replace(config, env=env, networks=own, games="", start_from="", environment=environment)
 
 
 def _is_public(env: str, value: Any) -> bool:
     """Text is so only if it is a plain word, such as a map's name, for a library's own code."""
     if isinstance(value, dict):
         return all(_is_public(env, each) for each in (*value, *value.values()))
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return all(_is_public(env, each) for each in value)
     if not isinstance(value, str):
         return True

@@ -1,15 +1,20 @@
-"""Which code the user has named on this machine. Stored settings may choose no other."""
+"""Imports the user's own code, and remembers which they have named. Stored settings may
+choose no other."""
 
 import hashlib
+import importlib.util
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
+from muzero.config.plugins import ENVIRONMENTS
+from muzero.config.settings import FROM_PYTHON
+from muzero.errors import UsageError, describe, suggest
 from muzero.system.files import user_path
 from muzero.system.portable import quote
-from muzero.config.settings import FROM_PYTHON
-
-BUILT_IN = ("gymnasium", "atari", "minatar", "pgx", "maze")
 
 
 def file_and_name(source: str) -> tuple[Path, str] | None:
@@ -23,7 +28,8 @@ def is_built_in(source: str) -> bool:
 
     A second colon would: Gymnasium imports the `module` of `module:Id`.
     """
-    return source.count(":") == 1 and source.partition(":")[0] in BUILT_IN
+    is_named = source.count(":") == 1 and source.startswith(tuple(ENVIRONMENTS))
+    return not source or (is_named and not file_and_name(source))
 
 
 def remember(source: str) -> None:
@@ -42,8 +48,8 @@ def is_trusted(source: str) -> bool:
 
 def refusal(source: str, option: str) -> str:
     return (
-        f"The environment {source} is code that stored settings may not choose to run. If you "
-        f"trust it, name it yourself: {option}{quote(source)}, or env= in Python."
+        f"{source} is code that stored settings may not choose to run. If you "
+        f"trust it, name it yourself: {option}{quote(source)}, or likewise in Python."
     )
 
 
@@ -61,3 +67,47 @@ def _identity(source: str) -> bytes:
     if parts := file_and_name(source):
         return os.fsencode(f"{parts[0].resolve()}:{parts[1]}")
     return os.fsencode(f"{source} in {Path.cwd()}")
+
+
+def imported(source: str, setting: str) -> Any:
+    """`source` must be the user's own choice, or trusted already."""
+    if not (parts := file_and_name(source)):
+        raise UsageError(f"{setting} must be path/to/file.py:NAME, not {source!r}.")
+    path, name = parts
+    if not path.is_file():
+        raise UsageError(f"The file {path} does not exist. Name the right one as {setting}.")
+    module = _import(path)
+    if not hasattr(module, name):
+        public = [known for known in vars(module) if not known.startswith("_")]
+        raise UsageError(f"{path} defines no {name!r}. {suggest(name, public)}")
+    remember(source)
+    return getattr(module, name)
+
+
+class FromFile:
+    """An environment's factory. It is pickled by its path, so a worker imports it again."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self.__wrapped__ = imported(source, "env")  # `inspect.signature` reads this.
+        if not callable(self.__wrapped__):
+            raise UsageError(f"{source} must be a class or function that makes the environment.")
+
+    def __call__(self, /, **kwargs: object) -> object:
+        return self.__wrapped__(**kwargs)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return FromFile, (self._source,)
+
+
+def _import(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"muzero_user_{path.stem}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # So that it can import its neighbours.
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise UsageError(f"Importing {path} raised {describe(error)}") from error
+    return module

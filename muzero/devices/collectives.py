@@ -3,10 +3,10 @@
 With one device, or outside `DeviceMesh.jit`, there is nobody to tell, and these change nothing.
 """
 
-from typing import Any
-
 import jax
 from jax import Array, lax
+
+from muzero.types import PyTree
 
 AXIS = "devices"
 
@@ -15,15 +15,15 @@ def size() -> int:
     return jax.sharding.get_abstract_mesh().shape.get(AXIS, 1)
 
 
-def total(tree: Any) -> Any:
+def total(tree: PyTree) -> PyTree:
     return lax.psum(tree, AXIS) if size() > 1 else tree
 
 
-def mean(tree: Any) -> Any:
+def mean(tree: PyTree) -> PyTree:
     return lax.pmean(tree, AXIS) if size() > 1 else tree
 
 
-def largest(tree: Any) -> Any:
+def largest(tree: PyTree) -> PyTree:
     return lax.pmax(tree, AXIS) if size() > 1 else tree
 
 

@@ -2,26 +2,32 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import jax
+import mctx
 
 from muzero.errors import UsageError
+from muzero.types import PyTree
 
 BYTES_OF_AN_EDGE, BYTES_OF_A_NODE = 12, 40
 
 
-def bytes_of(shapes: Any) -> int:
+def bytes_of(shapes: PyTree) -> int:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
-def tree_bytes(root: Any, simulations: int) -> int:
+def bytes_per_device(shapes: PyTree, shardings: PyTree) -> int:
+    pairs = zip(jax.tree.leaves(shapes), jax.tree.leaves(shardings), strict=True)
+    return sum(math.prod(each.shard_shape(x.shape)) * x.dtype.itemsize for x, each in pairs)
+
+
+def tree_bytes(root: mctx.RootFnOutput, simulations: int) -> int:
     """Of the search trees that grow from these roots."""
     links = root.value.size * BYTES_OF_A_NODE + root.prior_logits.size * BYTES_OF_AN_EDGE
     return (simulations + 1) * (bytes_of(root.embedding) + links)
 
 
-def device_bytes(device: Any) -> int | None:
+def device_bytes(device: jax.Device) -> int | None:
     """What JAX may use on it. None for a CPU, which has no memory of its own."""
     return (device.memory_stats() or {}).get("bytes_limit")
 

@@ -1,15 +1,33 @@
 """The Atari 2600 games, on ale-py's vector environment, which steps them in C++ threads."""
 
 import sys
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import VectorWrapper
 
-from muzero.envs.atari_scores import plain
+from muzero.config.settings import Environment
+from muzero.envs.atari_scores import BASELINES, plain
+from muzero.envs.hosted import HostedEnv
 from muzero.errors import UsageError, suggest
-from muzero.config.settings import ATARI_FRAMES, Environment
+
+ATARI_FRAMES = 108_000  # Half an hour of play, the usual cap on a game.
+
+
+def make(name: str, settings: Environment) -> HostedEnv:
+    if settings.kwargs:
+        raise UsageError("Atari takes no environment.kwargs. Its options are settings.")
+    settings = replace(settings, history=settings.history or 4)
+    with closing(Atari(name, settings, 1)) as sample:
+        spaces: Any = sample.single_observation_space, sample.single_action_space
+    env = HostedEnv(partial(Atari, name, settings), spaces[0], spaces[1], settings)
+    env.may_mask, env.repeats_games, env.bytes_each = False, True, 10**6
+    env.step_limit, env.baselines = ATARI_FRAMES // settings.frame_skip, BASELINES.get(plain(name))
+    return env
 
 
 class Atari(VectorWrapper):
@@ -46,14 +64,16 @@ class Atari(VectorWrapper):
         self.observation_space = gymnasium.spaces.Box(0, 255, (count, *shape), np.uint8)
         self._shape, self._marks_lives = (count, *shape), settings.life_loss
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[np.ndarray, dict]:
+    def reset(self, *, seed: Any = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         if isinstance(seed, list):
             seed = np.array(seed) % 2**31  # ALE's seeds are signed.
         frames, info = self.env.reset(seed=seed, options=options)
         self._lives = info["lives"]
         return self._cropped(frames), info
 
-    def step(self, actions: Any) -> tuple[np.ndarray, Any, Any, Any, dict]:
+    def step(
+        self, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
         frames, reward, terminated, truncated, info = self.env.step(np.asarray(actions, np.int32))
         if self._marks_lives:
             info["life_lost"] = info["lives"] < self._lives

@@ -67,12 +67,3 @@ BASELINES = {
 def plain(game: str) -> str:
     """One spelling for MsPacman, ms_pacman and ALE/MsPacman-v5."""
     return re.sub(r"^ale/|-v5$|[-_. ]", "", game.lower())
-
-
-def human_normalised(env: str, score: float) -> float | None:
-    """0 for random play and 1 for a human's. None unless `env` names one of those games."""
-    kind, _, game = env.partition(":")
-    if kind != "atari" or plain(game) not in BASELINES:
-        return None
-    random, human = BASELINES[plain(game)]
-    return (score - random) / (human - random)

@@ -1,23 +1,25 @@
 """What pgx does not say about its board games: symmetries, a picture, and the names of moves."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import pgx
+
+from muzero.types import PyTree
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
-GO_LETTERS = LETTERS.replace("i", "")
 
 Pairs = list[tuple[np.ndarray, np.ndarray]]
 
 
 class Extras(NamedTuple):
     symmetries: Callable[[np.ndarray, np.ndarray], Pairs] | None = None
-    render: Callable[[Any], str] | None = None
-    move_name: Callable[[Any, int], str] | None = None
+    render: Callable[[pgx.State], str] | None = None
+    move_name: Callable[[pgx.State, int], str] | None = None
 
 
-def extras(game: Any) -> Extras:
+def extras(game: pgx.Env) -> Extras:
     name = str(game.id)
     if name == "chess":
         return Extras(None, _chessboard, _chess_move)
@@ -28,10 +30,10 @@ def extras(game: Any) -> Extras:
             lambda state, action: str(action + 1),
         )
     if name == "hex":
-        cells = _Cells(LETTERS, last_move="swap", slant=True)
+        cells = Cells(LETTERS, last_move="swap", slant=True)
         return Extras(None, cells.render, cells.move_name)
-    if name in ("tic_tac_toe", "othello") or name.startswith("go_"):
-        cells = _Cells(GO_LETTERS, upward=True) if name.startswith("go_") else _Cells(LETTERS)
+    if name in ("tic_tac_toe", "othello"):
+        cells = Cells(LETTERS)
         return Extras(square_symmetries, cells.render, cells.move_name)
     return Extras()
 
@@ -47,7 +49,7 @@ def square_symmetries(board: np.ndarray, policy: np.ndarray) -> Pairs:
     ]
 
 
-class _Cells(NamedTuple):
+class Cells(NamedTuple):
     """A square board on which a move names a cell."""
 
     letters: str
@@ -58,40 +60,42 @@ class _Cells(NamedTuple):
     def _rows(self, side: int) -> list[str]:
         return [str(side - row if self.upward else row + 1) for row in range(side)]
 
-    def render(self, state: Any) -> str:
+    def render(self, state: PyTree) -> str:
         stones = _stones(state)
         return _grid(stones, self.letters, self._rows(len(stones)), self.slant)
 
-    def move_name(self, state: Any, action: int) -> str:
+    def move_name(self, state: PyTree, action: int) -> str:
         side = len(state.observation)
         row, column = divmod(action, side)
         return self.letters[column] + self._rows(side)[row] if row < side else self.last_move
 
 
-def _stones(state: Any) -> np.ndarray:
+def _stones(state: PyTree) -> np.ndarray:
     """X has moved first. An observation's first two planes are the mover's and the other's."""
     board = np.asarray(state.observation)
     mine, theirs = "OX" if int(state._step_count) % 2 else "XO"
     return np.select([board[..., 0], board[..., 1]], [mine, theirs], ".")
 
 
-def _grid(cells: Any, columns: str, rows: list[str], slant: bool = False) -> str:
+def _grid(
+    cells: Sequence[str] | np.ndarray, columns: str, rows: list[str], slant: bool = False
+) -> str:
     lines = [f"   {' '.join(columns[: len(cells[0])])}"]
     for number, (label, row) in enumerate(zip(rows, cells, strict=True)):
         lines.append(f"{' ' * number * slant}{label:>2} {' '.join(row)}")
     return "\n".join(lines)
 
 
-def _chessboard(state: Any) -> str:
+def _chessboard(state: PyTree) -> str:
     """White has the capitals, and is at the bottom."""
     from pgx.experimental.chess import to_fen
 
-    ranks = to_fen(state).split()[0].split("/")
-    cells = ["".join("." * int(c) if c.isdigit() else c for c in rank) for rank in ranks]
+    sum_tree = to_fen(state).split()[0].split("/")
+    cells = ["".join("." * int(c) if c.isdigit() else c for c in rank) for rank in sum_tree]
     return _grid(cells, LETTERS, list("87654321"))
 
 
-def _chess_move(state: Any, action: int) -> str:
+def _chess_move(state: PyTree, action: int) -> str:
     """As in UCI: e2e4, or a7a8q. pgx numbers squares by file, from the mover's side."""
     from pgx._src.games.chess import FROM_PLANE
 

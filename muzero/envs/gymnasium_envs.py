@@ -1,5 +1,6 @@
 """Batches Gymnasium environments. Worker processes import this, so it does without JAX."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
@@ -9,15 +10,19 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from muzero.config.settings import Environment
+from muzero.envs.masks import MASK_NAMES, mask_in
 from muzero.envs.workers import Workers
 from muzero.errors import UsageError
-from muzero.envs.masks import MASK_NAMES, mask_in
-from muzero.config.settings import Environment
 
 Factory = Callable[[], gymnasium.Env]
 
 
-def make_registered(name: str, /, **kwargs: Any) -> gymnasium.Env:
+def registered(name: str, settings: Environment) -> Factory:
+    return partial(_make_registered, name)
+
+
+def _make_registered(name: str, /, **kwargs: Any) -> gymnasium.Env:
     try:
         return gymnasium.make(name, **{"disable_env_checker": True, **kwargs})
     except (gymnasium.error.Error, ImportError, ValueError) as error:
@@ -25,7 +30,7 @@ def make_registered(name: str, /, **kwargs: Any) -> gymnasium.Env:
         raise UsageError(f"Gymnasium cannot make {name!r}: {cause}") from None
 
 
-def try_out(env: gymnasium.Env) -> None:
+def try_out(env: gymnasium.Env) -> spaces.Discrete:
     """One step shows most mistakes, before anything has been compiled."""
     actions = env.action_space
     if not isinstance(actions, spaces.Discrete):
@@ -37,6 +42,7 @@ def try_out(env: gymnasium.Env) -> None:
     trial = _Tidy(env, env.observation_space)
     legal = trial.reset(seed=0)[1].get("action_mask", [True])
     trial.step(actions.start + np.argmax(legal))
+    return actions
 
 
 def vectorise(
@@ -65,11 +71,11 @@ class _Tidy(gymnasium.Wrapper):
         super().__init__(env)
         self.observation_space = space
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._seen = _cast(self.observation_space, observation)
-        self._members = [name for name in MASK_NAMES if self.env.has_wrapper_attr(name)]
-        return self._seen, self._mask(info)
+        self._members = [name for name in MASK_NAMES if _gives_a_mask(self.env, name)]
+        return self._seen, self._mask(observation, info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -78,18 +84,29 @@ class _Tidy(gymnasium.Wrapper):
         except ValueError, TypeError, LookupError:
             if not terminated:  # If it is, nothing acts on it, and the one before stands in.
                 raise
-        mask = {} if terminated or truncated else self._mask(info)
+        mask = {} if terminated or truncated else self._mask(observation, info)
         return self._seen, np.asarray(reward).item(), bool(terminated), bool(truncated), mask
 
-    def _mask(self, info: Any) -> dict:
+    def _mask(self, *holders: object) -> dict:
         """What `info`, the observation and sb3-contrib's `action_masks()` all allow."""
         members = map(self.env.get_wrapper_attr, self._members)
-        found = [mask_in(info), mask_in(self._seen), *(x() if callable(x) else x for x in members)]
+        found = [*map(mask_in, holders), *(x() if callable(x) else x for x in members)]
         masks = [np.asarray(mask, bool) for mask in found if mask is not None]
         for mask in masks:
             if mask.shape != (cast(spaces.Discrete, self.action_space).n,):
                 raise ValueError(f"an action_mask of shape {mask.shape} for {self.action_space}")
         return {"action_mask": np.all(masks, 0)} if masks else {}
+
+
+def _gives_a_mask(env: gymnasium.Env, name: str) -> bool:
+    """Taxi's `action_mask(state)` is a helper, which needs an argument."""
+    if not env.has_wrapper_attr(name):
+        return False
+    member = env.get_wrapper_attr(name)
+    needs = inspect.signature(member).parameters.values() if callable(member) else ()
+    return all(
+        x.default is not x.empty or x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) for x in needs
+    )
 
 
 def _cast(space: spaces.Space, observation: Any, must_be_finite: bool = False) -> Any:

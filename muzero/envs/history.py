@@ -1,18 +1,19 @@
 """A history of frames, oldest first. An episode's first frame stands in for those before it."""
 
 from types import ModuleType
-from typing import Any
 
 import jax
 
+from muzero.types import Moves, PyTree
 
-def push(stack: Any, frame: Any, begins: Any, length: int, xp: ModuleType) -> Any:
+
+def push(stack: PyTree, frame: PyTree, begins: Moves, length: int, xp: ModuleType) -> PyTree:
     """Adds frames [B, ...] to stacks [B, length, ...], in NumPy or JAX as `xp` says.
 
     A stack starts afresh where an episode `begins`, and all do if `stack` is None.
     """
 
-    def one(new: Any, old: Any = None) -> Any:
+    def one(new: PyTree, old: PyTree = None) -> PyTree:
         new = new[:, None]
         if old is None:
             return xp.repeat(new, length, 1)

@@ -1,45 +1,64 @@
 """Environments that run on the host, behind Gymnasium's vector interface."""
 
 from collections.abc import Callable
-from typing import Any
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any, cast
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
+from jax import Array
 
-from muzero.envs.history import push
-from muzero.errors import UsageError, blaming_the_environment
 from muzero.config.settings import Environment
+from muzero.envs.base import Boards, Env
+from muzero.envs.gymnasium_envs import try_out, vectorise
+from muzero.envs.history import push
 from muzero.envs.spaces import Field, Spec
-from muzero.types import Timestep
+from muzero.errors import UsageError, blaming_the_environment
+from muzero.types import Key, Observation, PyTree, Timestep
+
+# Roughly the least memory that one instance takes.
+BYTES_IN_PROCESS, BYTES_OF_A_WORKER = 10**4, 3 * 10**7
 
 
-class HostedEnv:
-    """Opens batches of one kind of environment. Only those that `may_mask` get `legal`."""
+class HostedEnv(Env):
+    """Opens batches of one kind of environment."""
 
-    rules = None  # They cannot be copied into a tree.
+    may_mask = True
 
     def __init__(
         self,
         vectorise: Callable[[int], VectorEnv],
         observations: spaces.Space,
-        actions: Any,
+        actions: spaces.Discrete,
         settings: Environment,
-        *,
-        may_mask: bool,
-        bytes_each: int,
     ) -> None:
-        self.bytes_each = bytes_each
-        self._vectorise, self._settings, self._may_mask = vectorise, settings, may_mask
+        self._vectorise, self._settings = vectorise, settings
+        self.bytes_each = BYTES_IN_PROCESS + BYTES_OF_A_WORKER * settings.workers
         layout = layout_of(_frame_space(observations, actions, settings))
         self.spec = Spec(layout, int(actions.n), int(actions.start), settings.history)
 
+    def reset(self, key: Key, count: int) -> Boards:
+        with ExitStack() as on_failure:
+            batch = on_failure.enter_context(closing(self.open(count)))
+            boards = Boards(batch, batch.reset(*key.tolist()))
+            on_failure.pop_all()
+        return boards
+
+    def step(self, episodes: HostedBatch, actions: Array, key: Key) -> Boards:
+        return Boards(episodes, episodes.step(actions))
+
+    def close(self, episodes: HostedBatch) -> None:
+        episodes.close()
+
     def blank(self, count: int) -> Timestep:
         """The end of an episode that never began."""
-        legal = jnp.ones((count, self.spec.num_actions), bool) if self._may_mask else None
+        legal = jnp.ones((count, self.spec.num_actions), bool) if self.may_mask else None
         zeros = jnp.zeros(count, jnp.float32)
         return Timestep(self.spec.blank(count, jnp), legal, zeros, zeros, jnp.ones(count, bool))
 
@@ -51,10 +70,12 @@ class HostedEnv:
 
     def open(self, count: int) -> HostedBatch:
         with blaming_the_environment():
-            return HostedBatch(self.vector(count), self.spec, self._may_mask)
+            return HostedBatch(self.vector(count), self.spec, self.may_mask)
 
 
 class HostedBatch:
+    state = None  # The environments keep their own.
+
     def __init__(self, envs: VectorEnv, spec: Spec, may_mask: bool) -> None:
         self._envs, self._spec, self._may_mask = envs, spec, may_mask
 
@@ -68,7 +89,7 @@ class HostedBatch:
         return self._timestep(observation, np.zeros(count), never, never, info)
 
     def step(self, actions: jax.Array | np.ndarray) -> Timestep:
-        own_actions = np.asarray(actions) + self._spec.first_action
+        own_actions = self._spec.actions.decode(np.asarray(actions))
         with blaming_the_environment():
             return self._timestep(*self._envs.step(own_actions))
 
@@ -85,10 +106,17 @@ class HostedBatch:
         self._envs.close()
 
     def _timestep(
-        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+        self,
+        observation: Observation,
+        reward: PyTree,
+        terminated: PyTree,
+        truncated: PyTree,
+        info: dict,
     ) -> Timestep:
         final = terminated | truncated
-        legal: Any = np.ones((len(final), self._spec.num_actions), bool) if self._may_mask else None
+        legal: PyTree = (
+            np.ones((len(final), self._spec.num_actions), bool) if self._may_mask else None
+        )
         if "action_mask" in info:
             legal = info["action_mask"] | (final | ~info["_action_mask"])[:, None]
         observation = jax.tree.map(
@@ -98,30 +126,41 @@ class HostedBatch:
         return Timestep(observation, legal, reward.astype(np.float32), discount, final)
 
 
+def adapt(
+    sample: gymnasium.Env, factory: Callable[[], gymnasium.Env], settings: Environment
+) -> Env:
+    with closing(sample):
+        layout_of(space := sample.observation_space)  # Refuses one before the trial stumbles on it.
+        actions = try_out(sample)
+    return HostedEnv(partial(vectorise, factory, space, settings), space, actions, settings)
+
+
 class _History(VectorWrapper):
     """Adds the last action to each observation, and stacks the latest, as the settings say."""
 
     def __init__(self, envs: VectorEnv, settings: Environment) -> None:
         super().__init__(envs)
         self._settings = settings
-        self._actions: Any = envs.single_action_space
+        self._actions = cast(spaces.Discrete, envs.single_action_space)
         space = _frame_space(envs.single_observation_space, self._actions, settings)
         if settings.history > 1:
             space = batch_space(space, settings.history)
         self.single_observation_space = space
         self.observation_space = batch_space(space, envs.num_envs)
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict]:
+    def reset(self, *, seed: Any = None, options: dict | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._stack, self._over = None, np.zeros(self.num_envs, bool)
         return self._see(observation, np.zeros(self.num_envs, int), ~self._over), info
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict]:
+    def step(
+        self, actions: np.ndarray
+    ) -> tuple[Observation, np.ndarray, np.ndarray, np.ndarray, dict]:
         observation, reward, terminated, truncated, info = self.env.step(actions)
         begins, self._over = self._over, terminated | truncated
         return self._see(observation, actions, begins), reward, terminated, truncated, info
 
-    def _see(self, frame: Any, actions: Any, begins: np.ndarray) -> Any:
+    def _see(self, frame: PyTree, actions: np.ndarray, begins: np.ndarray) -> PyTree:
         if self._settings.last_action:
             choices = self._actions.start + np.arange(self._actions.n)
             taken = (np.asarray(actions)[:, None] == choices) & ~begins[:, None]
@@ -132,13 +171,15 @@ class _History(VectorWrapper):
         return self._stack
 
 
-def _frame_space(observations: spaces.Space, actions: Any, settings: Environment) -> spaces.Space:
+def _frame_space(
+    observations: spaces.Space, actions: spaces.Discrete, settings: Environment
+) -> spaces.Space:
     if not settings.last_action:
         return observations
     return spaces.Tuple([observations, spaces.MultiBinary(int(actions.n))])
 
 
-def layout_of(space: spaces.Space) -> Any:
+def layout_of(space: spaces.Space) -> PyTree:
     if isinstance(space, spaces.Dict):
         return {key: layout_of(part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):

@@ -1,11 +1,14 @@
 """The mazes of Sutton and Barto (2018), chapter 8. Reaching G earns 1, and nothing else does."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.config.settings import Environment
+from muzero.envs.base import Factory
 from muzero.errors import UsageError, suggest
 
 ROWS, COLUMNS = 6, 9
@@ -73,3 +76,7 @@ class Maze:
 
     def move_name(self, state: State, action: int) -> str:
         return ("up", "right", "down", "left")[action]
+
+
+def named(name: str, settings: Environment) -> Factory:
+    return partial(Maze, name)

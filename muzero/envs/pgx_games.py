@@ -1,20 +1,22 @@
 """pgx's games, MinAtar among them, as native environments."""
 
-import re
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import pgx
 from jax import Array
-from pgx.go import Go
 
-from muzero.envs import boards
-from muzero.go.rules import GoRules, make_go
-from muzero.envs.trial import require_fit_for_two
-from muzero.errors import UsageError, suggest
+from muzero.config.settings import Environment
 from muzero.devices.jax_settings import in_32_bits
 from muzero.devices.keys import abstract_key
+from muzero.envs import boards
+from muzero.envs.base import Factory
+from muzero.envs.compiled import CompiledEnv
+from muzero.envs.trial import require_fit_for_two
+from muzero.errors import UsageError, suggest
+from muzero.types import PyTree
 
 MINATAR = "minatar-"
 MINATAR_MOVES = ("stay", "left", "up", "right", "down", "fire")
@@ -27,22 +29,24 @@ UNFIT = {
 }
 
 
-@in_32_bits()
-def make_game(name: str, /, **kwargs: Any) -> pgx.Env:
-    if square := re.fullmatch(r"go_(\d{1,3})x\1", name):
-        return make_go(int(square[1]), **kwargs)
+def named(name: str, settings: Environment) -> Factory:
     _refuse_if_unfit(name)  # Making bridge would look for a data set first.
     if name not in pgx.available_envs():
         raise UsageError(f"pgx has no game {name!r}. {suggest(name, pgx.available_envs())}")
-    game: Any = pgx.make(name)  # It takes no arguments, but the game's class does.
-    return type(game)(**kwargs) if kwargs else game
+    return partial(_make, name)
 
 
-def make_minatar(name: str, sticky_actions: float, /, **kwargs: Any) -> pgx.Env:
+def minatar(name: str, settings: Environment) -> Factory:
     games = [game.removeprefix(MINATAR) for game in pgx.available_envs() if MINATAR in game]
     if name not in games:
         raise UsageError(f"MinAtar has no game {name!r}. {suggest(name, games)}")
-    return make_game(MINATAR + name, **{"sticky_action_prob": sticky_actions} | kwargs)
+    return partial(_make, MINATAR + name, sticky_action_prob=settings.sticky_actions)
+
+
+@in_32_bits()
+def _make(name: Any, /, **kwargs: object) -> pgx.Env:
+    game = pgx.make(name)  # It takes no arguments, but the game's class does.
+    return type(game)(**kwargs) if kwargs else game
 
 
 class PgxEnv:
@@ -83,9 +87,6 @@ class PgxGame(PgxEnv):
         for name in ("symmetries", "render", "move_name"):
             if method := getattr(extras, name, None):
                 setattr(self, name, method)
-        if type(game) is Go:
-            self.go = GoRules(game)
-            self.legal = self.go.legal
 
     def step(
         self, state: pgx.State, action: Array, key: Array
@@ -103,22 +104,20 @@ class PgxGame(PgxEnv):
     def imbalance(self, state: pgx.State) -> Array:
         return state.rewards.sum()
 
-    def compact(self, state: Any) -> pgx.State:
+    def compact(self, state: PyTree) -> pgx.State:
         if not self.is_built_in:
             return state
         return state.replace(observation=jnp.zeros(0, state.observation.dtype))
 
 
-def adapt(game: pgx.Env) -> PgxEnv:
+def adapt(game: pgx.Env, factory: Factory, settings: Environment) -> CompiledEnv:
     _refuse_if_unfit(str(game.id))
     if game.num_players > 2:
         raise UsageError(f"{game.id} has {game.num_players} players. muzero plays with one or two.")
-    if game.num_players == 1:
-        return PgxEnv(game)
-    adapted = PgxGame(game)
-    if not adapted.is_built_in:
+    adapted = PgxEnv(game) if game.num_players == 1 else PgxGame(game)
+    if isinstance(adapted, PgxGame) and not adapted.is_built_in:
         require_fit_for_two(adapted)
-    return adapted
+    return CompiledEnv(adapted, settings)
 
 
 def _refuse_if_unfit(name: str) -> None:

@@ -5,41 +5,30 @@ Gymnasium and pgx are imported only when used: each takes a while, and pgx start
 
 import inspect
 import sys
-from collections.abc import Callable
-from contextlib import closing
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
-from muzero.config import trust
-from muzero.envs.compiled import CompiledEnv
-from muzero.envs.mazes import Maze
-from muzero.envs.rules import NativeEnv, is_for_two
-from muzero.envs.trial import require_fit_for_two
-from muzero.config.user_files import FromFile
-from muzero.errors import UsageError, describe
+from muzero.config import plugins, trust
+from muzero.config.settings import FROM_PYTHON, LEFT_OUT, Config, Environment
+from muzero.config.trust import FromFile
 from muzero.devices.jax_settings import lenient
-from muzero.config.settings import ATARI, FROM_PYTHON, LEFT_OUT, Environment
-
-if TYPE_CHECKING:
-    from muzero.envs.hosted import HostedEnv
-
-type Env = CompiledEnv | HostedEnv
-type Factory = Callable[..., Any]
-
-# Roughly the least memory that one instance on the host takes.
-BYTES_IN_PROCESS, BYTES_OF_A_WORKER, BYTES_OF_ATARI = 10**4, 3 * 10**7, 10**6
+from muzero.envs.base import Env, Factory, Source
+from muzero.envs.compiled import CompiledEnv
+from muzero.envs.rules import NativeEnv, is_for_two
+from muzero.envs.spaces import Spec
+from muzero.envs.trial import require_fit_for_two
+from muzero.errors import UsageError, describe
 
 
 @lenient()
-def make(source: str | Factory, settings: Environment, *, kwargs_optional: bool = False) -> Env:
+def make(source: Source, settings: Environment, *, kwargs_optional: bool = False) -> Env:
     """`source` must be the user's own choice, or trusted already.
 
     With `kwargs_optional`, a factory that has no parameters is called without them.
     """
-    settings = settings.resolved_for(source)
-    if isinstance(source, str) and source.startswith(ATARI):
-        return _atari(source.removeprefix(ATARI), settings)
-    factory = _factory(source, settings) if isinstance(source, str) else source
+    factory = _named(source, settings) if isinstance(source, str) else source
+    if isinstance(factory, Env):
+        return factory
     if not callable(factory):
         raise UsageError("env must be a name, or a class or function that makes the environment.")
     if settings.kwargs and (not kwargs_optional or inspect.signature(factory).parameters):
@@ -51,78 +40,50 @@ def make(source: str | Factory, settings: Environment, *, kwargs_optional: bool 
             )
         factory = partial(factory, **settings.kwargs)
     try:
-        env = factory()
-        if _is_from("gymnasium", env):
-            return _gymnasium(factory, env, settings)
-        if isinstance(env, NativeEnv):
-            if is_for_two(env):
-                require_fit_for_two(env)
-            return CompiledEnv(env, settings)
-        if _is_from("pgx", env):
-            from muzero.envs.pgx_games import adapt
-
-            return CompiledEnv(adapt(env), settings)
+        return _adapted(factory, replace(settings, history=settings.history or 1))
     except UsageError:
         raise
     except Exception as error:
         raise UsageError(f"Trying out {source} raised {describe(error)}") from error
-    raise UsageError(
-        f"{source} made a {type(env).__name__}, which is not a Gymnasium or pgx environment, "
-        "nor a native one with num_actions, reset, step and observe."
-    )
 
 
-def _gymnasium(factory: Factory, sample: Any, settings: Environment) -> HostedEnv:
-    from muzero.envs.gymnasium_envs import try_out, vectorise
-    from muzero.envs.hosted import HostedEnv, layout_of
-
-    with closing(sample):
-        layout_of(sample.observation_space)  # Refuses a space before the trial stumbles on it.
-        try_out(sample)
-    space, size = sample.observation_space, BYTES_OF_A_WORKER * settings.workers + BYTES_IN_PROCESS
-    batches = partial(vectorise, factory, space, settings)
-    return HostedEnv(batches, space, sample.action_space, settings, may_mask=True, bytes_each=size)
+def make_fitting(config: Config, spec: Spec, source: Source | None) -> Env:
+    """For an agent of that `spec`. It has no cap on episodes, which is training's affair."""
+    if source is None:
+        raise UsageError(trust.refusal(config.env, "--env "))
+    made = make(source, replace(config.environment, max_steps=0), kwargs_optional=True)
+    if made.spec != spec:
+        raise UsageError(f"The agent needs {spec}, but {source} has {made.spec}.")
+    return made
 
 
-def _atari(game: str, settings: Environment) -> HostedEnv:
-    from muzero.envs.atari import Atari
-    from muzero.envs.hosted import HostedEnv
+def _adapted(factory: Factory, settings: Environment) -> Env:
+    made = factory()
+    for path, adapter in plugins.ADAPTERS.items():
+        module, _, name = path.rpartition(".")
+        if isinstance(made, getattr(sys.modules.get(module), name, ())):
+            return plugins.load(adapter)(made, factory, settings)
+    if not isinstance(made, NativeEnv):
+        raise UsageError(
+            f"env made a {type(made).__name__}, which is not a Gymnasium or pgx environment, "
+            "nor a native one with num_actions, reset, step and observe."
+        )
+    if is_for_two(made):
+        require_fit_for_two(made)
+    return CompiledEnv(made, settings)
 
-    if settings.kwargs:
-        raise UsageError("Atari takes no environment.kwargs. Its options are settings.")
-    with closing(Atari(game, settings, 1)) as sample:
-        spaces = sample.single_observation_space, sample.single_action_space
-    batches = partial(Atari, game, settings)
-    return HostedEnv(batches, *spaces, settings, may_mask=False, bytes_each=BYTES_OF_ATARI)
 
-
-def _is_from(library: str, env: Any) -> bool:
-    return isinstance(env, getattr(sys.modules.get(library), "Env", ()))
-
-
-def _factory(name: str, settings: Environment) -> Factory:
-    if parts := trust.file_and_name(name):
-        factory = FromFile(*parts)
+def _named(name: str, settings: Environment) -> Factory | Env:
+    if trust.file_and_name(name):
+        return FromFile(name)
+    kind, rest = plugins.by_prefix(plugins.ENVIRONMENTS, name)
+    if kind:
         trust.remember(name)
-        return factory
-    kind, _, game = name.partition(":")
-    if kind == "gymnasium":
-        from muzero.envs.gymnasium_envs import make_registered
-
-        trust.remember(name)
-        return partial(make_registered, game)
-    if kind == "maze":
-        return partial(Maze, game)
-    if kind in ("minatar", "pgx"):
-        from muzero.envs.pgx_games import MINATAR, make_game, make_minatar
-
-        if kind == "pgx" and not game.startswith(MINATAR):
-            return partial(make_game, game)
-        return partial(make_minatar, game.removeprefix(MINATAR), settings.sticky_actions)
+        return plugins.load(kind.maker)(rest, settings)
     if name.startswith(FROM_PYTHON):
         raise UsageError(
-            f"The environment {game} was given from Python. Pass it again as env=, "
-            "or on the command line as file.py:NAME."
+            f"The environment {name.removeprefix(FROM_PYTHON)} was given from Python. Pass it "
+            "again as env=, or on the command line as file.py:NAME."
         )
     raise UsageError(
         f"Unknown environment {name!r}. Write gymnasium:ID, atari:GAME, minatar:GAME, pgx:GAME, "

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.errors import UsageError
 from muzero.devices.keys import abstract_key
 from muzero.envs.masks import mask_in
-from muzero.types import Observation
+from muzero.errors import UsageError
+from muzero.types import Key, Observation, PyTree
 
 
 @runtime_checkable
@@ -30,27 +30,27 @@ class NativeEnv(Protocol):
 
     num_actions: int
 
-    def reset(self, key: Array) -> Any:
+    def reset(self, key: Array) -> PyTree:
         """The first state: any pytree of arrays."""
 
-    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array, Array]:
+    def step(self, state: PyTree, action: Array, key: Array) -> tuple[PyTree, Array, Array, Array]:
         """The next state, the mover's reward, terminated, truncated."""
 
-    def observe(self, state: Any) -> Observation:
+    def observe(self, state: PyTree) -> Observation:
         """What the player to move sees."""
 
 
-def is_for_two(env: Any) -> bool:
+def is_for_two(env: object) -> bool:
     return callable(getattr(env, "player", None))
 
 
-def legal_in(env: Any, state: Any) -> Array | None:
+def legal_in(env: Any, state: PyTree) -> Array | None:
     """By the environment's `legal`, or by a mask in its observation. None if it has neither."""
     mask = env.legal(state) if hasattr(env, "legal") else mask_in(env.observe(state))
     return None if mask is None else jnp.asarray(mask, bool)
 
 
-def move(env: Any, state: Any, action: Array, key: Any) -> tuple[Any, Array, Array, Array]:
+def move(env: Any, state: PyTree, action: Array, key: Key) -> tuple[Any, Array, Array, Array]:
     """One step: the next state, the reward, the signed discount, and whether it was cut off."""
     after, reward, terminated, truncated = env.step(state, action, key)
     discount = jnp.float32(jnp.logical_not(terminated))
@@ -74,7 +74,7 @@ class Rules:
         self.env: Any = env
         self.num_actions = int(env.num_actions)
 
-    def conform(self, states: Any) -> Any:
+    def conform(self, states: PyTree) -> PyTree:
         """A batch of states in the types that a step gives, or an error that says why not."""
         first = jax.eval_shape(self.env.reset, abstract_key())
         like = jax.eval_shape(self.env.step, first, np.int32(0), abstract_key())[0]
@@ -91,11 +91,13 @@ class Rules:
             "states, not observations. For a single state, add a leading axis to its arrays."
         )
 
-    def compact(self, states: Any) -> Any:
+    def compact(self, states: PyTree) -> PyTree:
         """The states without what can be computed again, as trees and replay keep them."""
         return jax.vmap(self.env.compact)(states) if hasattr(self.env, "compact") else states
 
-    def step(self, states: Any, actions: Array, key: Any = None) -> tuple[Any, Array, Array]:
+    def step(
+        self, states: PyTree, actions: Array, key: Key | None = None
+    ) -> tuple[PyTree, Array, Array]:
         """Compact states, rewards and signed discounts. A game for two needs no key."""
         keys = jax.random.split(jax.random.PRNGKey(0) if key is None else key, len(actions))
         after, reward, discount, _ = jax.vmap(lambda *each: move(self.env, *each))(
@@ -103,10 +105,10 @@ class Rules:
         )
         return self.compact(after), reward, discount
 
-    def observe(self, states: Any) -> Observation:
+    def observe(self, states: PyTree) -> Observation:
         return jax.vmap(lambda state: plain(self.env.observe(state)))(states)
 
-    def legal(self, states: Any) -> Array:
+    def legal(self, states: PyTree) -> Array:
         legal = jax.vmap(lambda state: legal_in(self.env, state))(states)
         count = len(jax.tree.leaves(states)[0])
         return jnp.ones((count, self.num_actions), bool) if legal is None else legal

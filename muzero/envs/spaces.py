@@ -1,24 +1,23 @@
 """Describes an environment's observations and actions, and turns observations into floats."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from dataclasses import field as attribute
 from types import ModuleType
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from muzero.errors import UsageError
+from muzero.config.migrations import Named
+from muzero.envs.actions import Discrete
 from muzero.envs.masks import mask_in
-from muzero.types import Observation
+from muzero.errors import UsageError
+from muzero.types import Observation, PyTree
 
 SMALLEST_IMAGE = 8  # Anything narrower is read as a vector.
 SMALLEST_GREY_IMAGE = 20  # Without an axis of channels, a small array is more often a table.
 LARGEST_READING = 1e15  # Sums of squares must fit in 32 bits.
-GO_PLANES = 17
 LEAST_PIXEL_SPREAD = 16  # Of 255. A still scene would otherwise magnify its first change.
 
 
@@ -71,11 +70,15 @@ def image_axes(shape: tuple[int, ...]) -> tuple[int, int] | None:
 
 @dataclass(frozen=True)
 class Spec:
-    observation: Any  # One frame: a Field, or a dict or tuple of these.
+    observation: Observation  # One frame: a Field, or a dict or tuple of these.
     num_actions: int
     first_action: int = 0  # What the environment calls action 0.
     history: int = 1  # Above 1, an observation is that many frames, on an axis after the batch.
     players: int = 1
+
+    @property
+    def actions(self) -> Discrete:
+        return Discrete(self.num_actions, self.first_action)
 
     @property
     def is_board(self) -> bool:
@@ -83,13 +86,6 @@ class Spec:
         field = self.observation
         flags = isinstance(field, Field) and field.is_flags and len(field.shape) == 3
         return flags and self.players == 2
-
-    @property
-    def is_go(self) -> bool:
-        """Whether it is seen as pgx shows Go, with an action for each point and one to pass."""
-        side = math.isqrt(self.num_actions)
-        is_seen_so = self.is_board and self.observation.encoded_shape == (side, side, GO_PLANES)
-        return is_seen_so and self.num_actions == side**2 + 1
 
     def remarks(self) -> list[str]:
         """How it reads an observation, where a user might expect otherwise."""
@@ -101,7 +97,7 @@ class Spec:
             if field.flags or field.channels_first
         ]
 
-    def mask_in(self, observations: Observation) -> Any:
+    def mask_in(self, observations: Observation) -> PyTree:
         """The legal actions, if they are part of the observations."""
         frame = self.newest(observations)
         return mask_in(frame[0] if isinstance(frame, tuple) else frame)
@@ -117,7 +113,7 @@ class Spec:
         """A batch of observations as arrays in plain containers, or an error that says why not."""
         return _map_fields(_as_batch, self._stacked, observations)
 
-    def encode(self, observations: Observation, moments: Any = None) -> Observation:
+    def encode(self, observations: Observation, moments: PyTree = None) -> Observation:
         """Floats of moderate size, in the observation's own structure.
 
         `moments` has that structure too, with a mean and a variance for each field that `varies`.
@@ -129,19 +125,21 @@ class Spec:
         return jax.tree.map(_encode, self.observation, self.conform(observations), moments)
 
     @property
-    def _stacked(self) -> Any:
+    def _stacked(self) -> PyTree:
         frames = (self.history,) if self.history > 1 else ()
         return jax.tree.map(lambda f: replace(f, shape=(*frames, *f.shape)), self.observation)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Named:
         return {**asdict(self), "observation": _dump(self.observation)}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Spec:
+    def from_json(cls, stored: Named) -> Spec:
         return cls(**{**stored, "observation": _parse(stored["observation"])})
 
 
-def _map_fields(function: Callable[[Field, Any], Any], layout: Any, value: Any) -> Any:
+def _map_fields(
+    function: Callable[[Field, PyTree], PyTree], layout: PyTree, value: PyTree
+) -> PyTree:
     if isinstance(layout, Field):
         return function(layout, value)
     if isinstance(layout, dict):
@@ -153,7 +151,7 @@ def _map_fields(function: Callable[[Field, Any], Any], layout: Any, value: Any) 
     return tuple(_map_fields(function, *pair) for pair in zip(layout, value, strict=True))
 
 
-def _as_batch(field: Field, value: Any) -> Any:
+def _as_batch(field: Field, value: PyTree) -> PyTree:
     array = value if isinstance(value, jax.Array) else np.asarray(value)
     if not array.ndim or array.shape[1:] != field.shape:
         shape = ", ".join(map(str, ("batch", *field.shape)))
@@ -210,7 +208,7 @@ def _standardise(field: Field, array: jax.Array, mean: jax.Array, variance: jax.
     return jnp.arcsinh((array - mean) * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1)))
 
 
-def _dump(layout: Any) -> dict[str, Any]:
+def _dump(layout: PyTree) -> Named:
     if isinstance(layout, Field):
         return {"field": asdict(layout)}
     if isinstance(layout, dict):
@@ -218,7 +216,7 @@ def _dump(layout: Any) -> dict[str, Any]:
     return {"tuple": [_dump(part) for part in layout]}
 
 
-def _parse(stored: dict[str, Any]) -> Any:
+def _parse(stored: Named) -> PyTree:
     if "field" in stored:
         field = Field(**stored["field"])
         start = field.start if isinstance(field.start, int) else tuple(field.start)

@@ -8,20 +8,21 @@ from jax import Array
 
 from muzero.envs.rules import Rules, is_for_two, move
 from muzero.errors import UsageError
+from muzero.types import PyTree
 
 GAMES, MOVES = 16, 64
 
 
 class Findings(NamedTuple):
-    chance: Any  # One move in one position had different results under two keys.
-    third_player: Any
-    imbalance: Any  # The players' rewards did not sum to 0.
+    chance: Array  # One move in one position had different results under two keys.
+    third_player: Array
+    imbalance: Array  # The players' rewards did not sum to 0.
 
 
 def try_out(env: Any) -> Findings:
     rules = Rules(env)
 
-    def turn(carry: tuple[Any, Array], key: Array) -> tuple[Any, Findings]:
+    def turn(carry: tuple[PyTree, Array], key: Array) -> tuple[PyTree, Findings]:
         state, over = carry
         choice, *keys = jax.random.split(key, 3)
         legal = rules.legal(jax.tree.map(lambda x: x[None], state))[0]
@@ -35,7 +36,7 @@ def try_out(env: Any) -> Findings:
         found = Findings(*(fault & ~over for fault in faults))
         return (one[0], over | (one[2] == 0) | one[3]), found
 
-    def game(state: Any, key: Array) -> Findings:
+    def game(state: PyTree, key: Array) -> Findings:
         return jax.lax.scan(turn, (state, jnp.bool_(False)), jax.random.split(key, MOVES))[1]
 
     @jax.jit

@@ -34,15 +34,15 @@ class Workers(AsyncVectorEnv):
             # A fork would copy JAX's locks without its threads.
             super().__init__(in_workers, context="spawn", autoreset_mode=mode)
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+    def reset(self, *, seed: Any = None, options: dict | None = None) -> tuple:
         with self._noticing_deaths():
             return super().reset(seed=seed, options=options)
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: object) -> tuple:
         with self._noticing_deaths():
             return super().step(actions)
 
-    def close_extras(self, *_: Any, **__: Any) -> None:
+    def close_extras(self, *_: object, **__: object) -> None:
         atexit.unregister(self.close)
         for pipe in filter(None, self.parent_pipes):
             with suppress(OSError):
@@ -77,10 +77,10 @@ def _make(maker: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:
 class _Blamed(gymnasium.Wrapper):
     """Describes an exception where it happens, as not every kind can be sent to the parent."""
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
         with blaming_the_environment():
             return self.env.reset(seed=seed, options=options)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> tuple:
         with blaming_the_environment():
             return self.env.step(action)

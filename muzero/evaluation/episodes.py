@@ -1,141 +1,157 @@
-"""Plays a batch of episodes at once, in either kind of environment."""
+"""The one loop that plays episodes: for scores, matches, recordings and the report.
+
+Every episode that begins is played to its end. Taking the first to finish would favour short ones.
+"""
 
 from collections.abc import Callable, Generator
-from contextlib import closing
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.envs.compiled import CompiledEnv
-from muzero.envs.faults import environment_faults
-from muzero.devices.keys import abstract_key
-from muzero.types import Params, Timestep
+from muzero.devices.keys import key_from
+from muzero.envs.base import Boards, Env, environment_faults, raise_first
+from muzero.types import Key, Params, PyTree
 
-if TYPE_CHECKING:
-    from muzero.envs.hosted import HostedEnv
-
-STEPS_PER_CALL = 64
-LANES = 128
-HASH = 1_099_511_628_211  # FNV's prime.
-
-Policy = Callable[[Params, Array, Timestep], Array]  # Actions count from 0.
+STRIDE = 64  # Moves in one compiled call.
+HASH = 16_777_619  # FNV's prime.
 
 
-class Games(NamedTuple):
-    """A batch of episodes under way. Its arrays are NumPy's or JAX's, as the environment's are."""
+class Lanes(NamedTuple):
+    """A batch of episodes under way, in NumPy or JAX. A return is that of whoever moved first."""
 
-    timestep: Timestep
-    steps: Any  # Of the batch.
-    lengths: Any  # Of each episode.
-    score: Any
-    playing: Any
-    capped: Any
-    faults: dict[str, Any]
-    traces: Any = None  # On the host: a hash of each episode's actions and rewards.
+    boards: Boards
+    faults: dict[str, Array]
+    playing: Array
+    capped: Array
+    lengths: Array
+    returns: Array
+    side: Array  # 1 while it is the first mover's turn, else −1.
+    traces: Array  # A hash of the actions and rewards.
 
     @classmethod
-    def begin(cls, timestep: Timestep) -> Games:
-        playing = np.ones(timestep.final.shape, bool)
-        lengths, score = (np.zeros(playing.shape, kind) for kind in (np.int32, np.float32))
-        faults = environment_faults(timestep)
-        return cls(timestep, np.int32(0), lengths, score, playing, ~playing, faults)
+    def begin(cls, boards: Boards, playing: PyTree) -> Lanes:
+        starts = (False, np.int32(0), np.float32(0), np.float32(1), np.uint32(1))
+        counts: PyTree = (np.full(playing.shape, start) for start in starts)
+        return cls(boards, environment_faults(boards.timestep), playing, *counts)
 
-    def after(self, timestep: Timestep, max_steps: int) -> Games:
-        faults, lengths = environment_faults(timestep), self.lengths + self.playing
-        at_cap = self.playing & (lengths == max_steps)
-        return Games(
-            timestep,
-            self.steps + 1,
-            lengths,
-            score=self.score + timestep.reward * self.playing,
-            playing=self.playing & ~timestep.final & ~at_cap,
-            capped=self.capped | (at_cap & ~(timestep.final & (timestep.discount == 0))),
+    def after(self, actions: Array, boards: Boards, max_steps: int) -> Lanes:
+        seen, moved = boards.timestep, self.playing & (actions >= 0)
+        faults, lengths = environment_faults(seen), self.lengths + moved
+        at_cap = moved & (lengths == max_steps)
+        mark = actions.astype("uint32") + seen.reward.view("uint32")
+        return Lanes(
+            boards,
             faults={name: self.faults[name] | faults[name] for name in faults},
+            playing=moved & ~seen.final & ~at_cap,
+            capped=self.capped | (at_cap & ~(seen.final & (seen.discount == 0))),
+            lengths=lengths,
+            returns=self.returns + moved * self.side * seen.reward,
+            side=self.side - 2 * self.side * (seen.discount < 0),
+            traces=self.traces + moved * (self.traces * (HASH - 1) + mark),
         )
 
 
-class HostedRound:
-    def __init__(self, env: HostedEnv, policy: Policy, count: int, max_steps: int) -> None:
-        self._env, self._count, self._max_steps = env, count, max_steps
-        self._choose = jax.jit(
-            lambda params, key, step, seen: policy(params, jax.random.fold_in(key, step), seen)
-        )
+class Outcomes(NamedTuple):
+    """Of every episode so far."""
 
-    def compile(self, params: Params) -> None:
-        seen = jax.eval_shape(lambda: self._env.blank(self._count))
-        self._choose.lower(params, abstract_key(), np.int32(0), seen).compile()
+    returns: np.ndarray
+    capped: np.ndarray
+    traces: np.ndarray
 
-    def play(self, params: Params, key: np.ndarray) -> Generator[Games]:
-        with closing(self._env.open(self._count)) as batch:
-            games = Games.begin(batch.reset(*key.tolist()))
-            traces = np.zeros(self._count, np.uint64)
+
+# Actions count from 0. A negative one gives its episode up.
+type Policy = Callable[[Params, PyTree, Lanes], PyTree]
+
+
+class EpisodeLoop:
+    """A policy that `is_pure` is compiled together with an environment written in JAX."""
+
+    def __init__(self, env: Env, policy: Policy, max_steps: int, *, is_pure: bool = False) -> None:
+        self._env, self._policy, self._max_steps = env, policy, max_steps
+        self._is_fused = is_pure and env.rules is not None
+        self._stride, self._renew = jax.jit(self._moves), jax.jit(self._renewed)
+
+    def play(
+        self,
+        params: Params,
+        count: int,
+        seed: tuple[int, ...],
+        *,
+        lanes: int | None = None,
+        variation: tuple[int, ...] = (),
+    ) -> Generator[tuple[Lanes, Outcomes, int]]:
+        """Yields at the start and after each move or stride, with how many episodes are over.
+
+        The `seed` decides the first boards, and with the `variation` all that follows. When a
+        lane's episode ends, the next takes its place.
+        """
+        begun = size = min(count, lanes or count)
+        outcomes = Outcomes(*(np.zeros(count, kind) for kind in (np.float32, bool, np.uint32)))
+        in_lane, move, keys = np.arange(size), 0, partial(key_for, *seed, *variation)
+        now = self._begin(key_for(*seed), np.ones(size, bool))
+        try:
             while True:
-                actions = np.asarray(self._choose(params, key, games.steps, games.timestep))
-                seen = batch.step(actions)
-                for part in (actions, seen.reward.view(np.uint32)):
-                    traces = np.where(
-                        games.playing, traces * HASH + part.astype(np.uint64) + 1, traces
-                    )
-                games = games.after(seen, self._max_steps)
-                yield games._replace(traces=traces)
+                raise_first(now.faults)
+                playing, is_real = np.asarray(now.playing), in_lane >= 0
+                for name, results in outcomes._asdict().items():
+                    results[in_lane[is_real]] = np.asarray(getattr(now, name))[is_real]
+                yield now, outcomes, begun - int(playing.sum())
+                free = np.flatnonzero(~playing)[: count - begun]
+                if len(free) and (self._is_fused or not playing.any()):
+                    in_lane[~playing] = -1
+                    in_lane[free], begun = begun + np.arange(len(free)), begun + len(free)
+                    now = self._refill(now, keys(move, begun), np.isin(np.arange(size), free))
+                elif not playing.any():
+                    return
+                if self._is_fused:
+                    now, move = self._stride(params, keys(move), now), move + STRIDE
+                else:
+                    now, move = self._move(params, keys(move), now), move + 1
+        finally:
+            self._env.close(now.boards.episodes)
 
+    def compile(self, params: Params, key: jax.ShapeDtypeStruct, boards: Boards) -> None:
+        """Does ahead of time what the first `play` would, from the shapes of its arguments."""
+        playing = np.ones(boards.timestep.final.shape, bool)
+        self._stride.lower(params, key, jax.eval_shape(Lanes.begin, boards, playing)).compile()
 
-class CompiledRound:
-    """Plays `count` episodes in `LANES` at most. When one ends, the next takes its lane."""
+    def _begin(self, key: Key, playing: np.ndarray) -> Lanes:
+        episodes, seen = self._env.reset(key, len(playing))
+        return Lanes.begin(Boards(episodes, jax.device_get(seen)), playing)
 
-    def __init__(self, env: CompiledEnv, policy: Policy, count: int, max_steps: int) -> None:
-        self._env, self._policy, self._count, self._max_steps = env, policy, count, max_steps
-        self._lanes, self._renew = min(count, LANES), jax.jit(self._renewed)
-        self._begin, self._advance = jax.jit(self._first), jax.jit(self._steps)
+    def _refill(self, now: Lanes, key: Key, free: np.ndarray) -> Lanes:
+        if self._is_fused:
+            return self._renew(now, key, free)
+        self._env.close(now.boards.episodes)
+        return self._begin(key, free)
 
-    def compile(self, params: Params) -> None:
-        self._advance.lower(
-            params, abstract_key(), self._begin.lower(abstract_key()).compile().out_info
-        ).compile()
+    def _renewed(self, now: Lanes, key: Key, free: np.ndarray) -> Lanes:
+        def chosen(new: Array, old: Array) -> Array:
+            return jax.vmap(jnp.where)(free, new, old) if old.ndim else new | old
 
-    def play(self, params: Params, key: np.ndarray) -> Generator[Games]:
-        state, begun, in_lane = self._begin(key), self._lanes, np.arange(self._lanes)
-        score, playing = np.zeros(self._count, np.float32), np.ones(self._count, bool)
-        capped = ~playing
-        while True:
-            state = self._advance(params, key, state)
-            games = state[1]
-            score[in_lane], playing[in_lane] = games.score, games.playing
-            capped[in_lane] = games.capped
-            yield games._replace(score=score, playing=playing, capped=capped)
-            if len(free := np.flatnonzero(~playing[in_lane])[: self._count - begun]):
-                state = self._renew(key, state, np.isin(np.arange(self._lanes), free))
-                in_lane[free], begun = begun + np.arange(len(free)), begun + len(free)
+        return jax.tree.map(chosen, Lanes.begin(self._env.reset(key, len(free)), free), now)
 
-    def _renewed(self, key: Array, state: tuple[Any, Games], free: Array) -> tuple[Any, Games]:
-        fresh = self._first(jax.random.fold_in(jax.random.fold_in(key, 2), state[1].steps))
-        episodes, games = jax.tree.map(
-            lambda new, old: jax.vmap(jnp.where)(free, new, old) if old.ndim else old, fresh, state
-        )
-        faults = jax.tree.map(jnp.logical_or, games.faults, fresh[1].faults)
-        return episodes, games._replace(faults=faults)
+    def _move(self, params: Params, key: Key, now: Lanes) -> Lanes:
+        actions = self._policy(params, key, now)
+        boards = self._env.step(now.boards.episodes, actions.clip(0), key)
+        if not self._is_fused:
+            boards = boards._replace(timestep=jax.device_get(boards.timestep))
+        return now.after(actions, boards, self._max_steps)
 
-    def _first(self, key: Array) -> tuple[Any, Games]:
-        episodes, timestep = self._env.reset(key, self._lanes)
-        return episodes, Games.begin(timestep)
-
-    def _steps(self, params: Params, key: Array, state: tuple[Any, Games]) -> tuple[Any, Games]:
-        last = state[1].steps + STEPS_PER_CALL
-        search_key, env_key = jax.random.split(jax.random.fold_in(key, 1))
-
-        def step(state: tuple[Any, Games]) -> tuple[Any, Games]:
-            episodes, games = state
-            actions = self._policy(
-                params, jax.random.fold_in(search_key, games.steps), games.timestep
-            )
-            episodes, timestep = self._env.step(
-                episodes, actions, jax.random.fold_in(env_key, games.steps)
-            )
-            return episodes, games.after(timestep, self._max_steps)
-
+    def _moves(self, params: Params, key: Key, now: Lanes) -> Lanes:
         return jax.lax.while_loop(
-            lambda state: state[1].playing.any() & (state[1].steps < last), step, state
-        )
+            lambda carry: carry[1].playing.any() & (carry[0] < STRIDE),
+            lambda carry: (
+                carry[0] + 1,
+                self._move(params, jax.random.fold_in(key, carry[0]), carry[1]),
+            ),
+            (0, now),
+        )[1]
+
+
+def key_for(*entropy: int) -> np.ndarray:
+    return key_from(len(entropy), *entropy)

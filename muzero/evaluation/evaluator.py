@@ -1,36 +1,29 @@
-"""Plays whole episodes for their raw scores.
+"""Scores an agent, or any other player, over whole episodes."""
 
-Every episode that begins is played to its end. Taking the first to finish would favour short ones.
-"""
-
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
 from muzero.agent import Agent
-from muzero.agent_env import fitting
-from muzero.config import check
-from muzero.system.display import Display
-from muzero.envs import registry
-from muzero.envs.compiled import CompiledEnv
-from muzero.envs.faults import raise_first
+from muzero.config import Overrides, check
+from muzero.devices.jax_settings import lenient
+from muzero.devices.keys import abstract_key
+from muzero.envs.base import Env, Source
 from muzero.errors import UsageError
+from muzero.evaluation.episodes import EpisodeLoop, Lanes
 from muzero.evaluation.matches import contest
 from muzero.evaluation.players import Entrant, as_agent, names_an_agent, seat
-from muzero.evaluation.episodes import LANES, CompiledRound, HostedRound
 from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import Table
-from muzero.devices.jax_settings import lenient
-from muzero.devices.keys import key_from
-from muzero.config.settings import ATARI, ATARI_FRAMES
-from muzero.types import Params, Timestep
+from muzero.system.display import Display
+from muzero.types import Key, Params, Timestep
 
-LONGEST_QUEUE = 2**14  # Episodes in one round of a compiled environment.
-_EVALUATION = 1  # Sets these seeds apart from training's.
+LANES = 128
+EVALUATION = 1  # Sets these seeds apart from training's.
 
 
 class Evaluator:
@@ -39,78 +32,64 @@ class Evaluator:
     def __init__(
         self,
         agent: Agent,
-        env: registry.Env,
-        name: str,
+        env: Env,
         episodes: int,
         simulations: int | None = None,
         max_steps: int | None = None,
     ) -> None:
         settings, budget = agent.config.environment, agent.budget(simulations)
-        self._name, self._episodes = name, episodes
-        self._max_steps = max_steps or agent.config.step_cap
-        if name.startswith(ATARI):  # A game that ALE cut off would not be counted as capped.
-            self._max_steps = min(self._max_steps, ATARI_FRAMES // settings.frame_skip)
-        at_once = min(settings.count, LANES) if settings.workers else LANES
-        at_once = LONGEST_QUEUE if isinstance(env, CompiledEnv) else at_once
-        self._rounds = -(-episodes // at_once)
-        count = -(-episodes // max(self._rounds, 1))
+        self._env, self._episodes = env.settled(), episodes
+        most = min(settings.count, LANES) if settings.workers else LANES
+        self._lanes = -(-episodes // -(-episodes // most)) if episodes else 1
 
-        def policy(params: Params, key: Array, seen: Timestep) -> Array:
-            decision = agent.decide(params, key, seen.observation, seen.legal, budget)
-            return decision.action - env.spec.first_action
+        @jax.jit
+        def choose(params: Params, key: Key, seen: Timestep) -> Array:
+            key = jax.random.fold_in(key, 1)  # The environment has the key itself.
+            return agent.think(params, key, seen.observation, seen.legal, budget)[0].action
 
-        self._round = (
-            CompiledRound(env.settled(), policy, count, self._max_steps)
-            if isinstance(env, CompiledEnv)
-            else HostedRound(env, policy, count, self._max_steps)
-        )
+        def policy(params: Params, key: Key, now: Lanes) -> Array:
+            actions = choose(params, key, now.boards.timestep)
+            return actions if env.rules else jax.device_get(actions)
+
+        # An episode that the environment cut off would not be counted as capped.
+        cap = min(max_steps or agent.config.step_cap, env.step_limit)
+        self._choose, self._loop = choose, EpisodeLoop(self._env, policy, cap, is_pure=True)
 
     def compile(self, params: Params) -> None:
         """Does ahead of time what the first `play` would. Only the parameters' shapes are read."""
-        self._round.compile(params)
+        key, env = abstract_key(), self._env
+        if env.rules:
+            self._loop.compile(
+                params, key, jax.eval_shape(lambda x: env.reset(x, self._lanes), key)
+            )
+        else:
+            self._choose.lower(
+                params, key, jax.eval_shape(lambda: env.blank(self._lanes))
+            ).compile()
 
     def play(
-        self,
-        params: Params,
-        seed: tuple[int, int],
-        display: Display,
-        should_stop: Callable[[], bool] = lambda: False,
-    ) -> Scores | None:
-        """None if it was told to stop."""
-        returns: list[float] = []
-        capped: list[bool] = []
-        traces: list[int] = []
-        for number in range(self._rounds):
-            key = key_from(*seed, number, _EVALUATION)
-            with closing(self._round.play(params, key)) as stages:
-                for games in stages:
-                    if should_stop():
-                        return None
-                    raise_first(games.faults)
-                    if not games.playing.any():
-                        break
-                    over = len(returns) + int(np.sum(~np.asarray(games.playing)))
-                    display.playing(self._episodes, min(over, self._episodes), int(games.steps))
-            returns += np.asarray(games.score).tolist()
-            capped += np.asarray(games.capped).tolist()
-            traces += [] if games.traces is None else games.traces.tolist()
-        # ALE has few ways to begin, and without sticky actions each leads to one game.
-        distinct = len(set(traces[: self._episodes])) if self._name.startswith(ATARI) else None
-        return Scores(
-            returns[: self._episodes], sum(capped[: self._episodes]), self._name, distinct
-        )
+        self, params: Params, seed: tuple[int, int], progress: Callable[[int, int], None]
+    ) -> Scores:
+        """`progress` hears how many episodes are over, and how long the longest of the rest is."""
+        played = self._loop.play(params, self._episodes, (*seed, EVALUATION), lanes=self._lanes)
+        with closing(played):
+            for now, outcomes, over in played:  # noqa: B007
+                progress(over, max(int(np.max(now.lengths)), 1))
+        distinct = len(np.unique(outcomes.traces)) if self._env.repeats_games else None
+        returns, capped = outcomes.returns.tolist(), int(outcomes.capped.sum())
+        return Scores(returns, capped, self._env.baselines, distinct)
 
 
 @lenient()
 def evaluate(
     agent: Entrant,
-    env: str | registry.Factory | None = None,
+    env: Source | None = None,
     *,
     episodes: int = 100,
     simulations: int | None = None,
     seed: int = 0,
     max_steps: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides | None = None,
     quiet: bool = True,
 ) -> Scores:
     """Plays the agent's best moves in `env`, by default the environment that it was trained in.
@@ -124,19 +103,12 @@ def evaluate(
     if max_steps is not None:
         max_steps = check("evaluation.max_steps", max_steps, "max_steps")
     with closing(Display(quiet)) as display:
+        progress = partial(display.playing, episodes)
         if names_an_agent(agent):
-            agent = as_agent(agent, env, overrides=overrides)
+            agent, overrides = as_agent(agent, env, overrides), None
             if agent.model.spec.players == 1:
-                name, made = str(env or agent.env), fitting(agent, env)
-                evaluator = Evaluator(agent, made, name, episodes, simulations, max_steps)
-                scores = evaluator.play(agent.params, (seed, 0), display)
-                assert scores
-                return scores
-        game, (player, other) = seat(
-            [agent, "random"], env, simulations, for_two=False, overrides=overrides
-        )
-        table = Table(game, max_steps or player.step_cap)
-        games = contest(
-            table, (player, other), episodes, (seed,), partial(display.playing, episodes)
-        )
-        return games.scores
+                evaluator = Evaluator(agent, agent.make_env(env), episodes, simulations, max_steps)
+                return evaluator.play(agent.params, (seed, 0), progress)
+        game, (a, b) = seat([agent, "random"], env, simulations, for_two=False, overrides=overrides)
+        table = Table(game, max_steps or a.step_cap)
+        return contest(table, (a, b), episodes, (seed,), progress).scores

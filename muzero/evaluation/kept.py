@@ -1,9 +1,8 @@
 """Carries a player's search trees from move to move."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+import mctx
 import numpy as np
 from jax import Array
 
@@ -18,13 +17,13 @@ class KeptTrees:
         self.forget()
 
     def forget(self) -> None:
-        self.trees: Any = None
-        self._searched: Any = None
+        self.trees: mctx.Tree = None
+        self._searched: tuple[mctx.Tree, np.ndarray] | None = None
 
-    def plant(self, root: Any) -> None:
+    def plant(self, root: mctx.RootFnOutput) -> None:
         self.trees = _empty_subtree(root, self._size)
 
-    def note(self, trees: Any, turn: np.ndarray) -> None:
+    def note(self, trees: mctx.Tree, turn: np.ndarray) -> None:
         """The latest search. What it found on the opponent's turn cost no turn, and is not kept."""
         self._searched = (trees, turn)
 
@@ -35,7 +34,7 @@ class KeptTrees:
                 self.trees = _renewed(self.trees, *self._searched, actions)
             self._searched = None
 
-    def pruned(self, trees: Any) -> Any:
+    def pruned(self, trees: mctx.Tree) -> mctx.Tree:
         return _subtree_after(trees, None, self._size)
 
 
@@ -44,6 +43,6 @@ _empty_subtree = jax.jit(search.empty_subtree, static_argnums=1)
 
 
 @jax.jit
-def _renewed(old: Any, tree: Any, turn: Array, actions: Array) -> Any:
+def _renewed(old: mctx.Tree, tree: mctx.Tree, turn: Array, actions: Array) -> mctx.Tree:
     new = search.subtree_after(tree, actions, old.node_visits.shape[1])
     return jax.tree.map(lambda a, b: jnp.where(turn, a.T, b.T).T, new, old)

@@ -2,25 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from muzero.agent import Agent
-from muzero.config import check
-from muzero.system.display import Display
-from muzero.envs import registry
+from muzero.config import Overrides, check, plugins
+from muzero.devices.jax_settings import lenient
+from muzero.envs.base import Boards, Source
 from muzero.evaluation import elo
 from muzero.evaluation.players import Entrant, player_for, seat
 from muzero.evaluation.scores import Scores
-from muzero.evaluation.table import DISPUTED, ENDINGS, FORFEIT, Boards, Player, Table
+from muzero.evaluation.table import DISPUTED, ENDINGS, FORFEIT, Player, Table
+from muzero.system.display import Display
 from muzero.system.files import user_path
-from muzero.devices.jax_settings import lenient
+from muzero.types import PyTree
 
 
 @dataclass(frozen=True)
@@ -133,13 +133,13 @@ def contest(
 
 
 def against_bare_policy(
-    table: Table, agent: Agent, simulations: int | None, *arguments: Any
+    table: Table, agent: Agent, simulations: int | None, *arguments: PyTree
 ) -> Match:
     """What search adds. The arguments that follow are `contest`'s."""
     return contest(table, (player_for(agent, simulations), player_for(agent, 0)), *arguments)
 
 
-def _as_match(results: list[Any]) -> Match:
+def _as_match(results: list[tuple[float, bool, tuple[int, ...], str]]) -> Match:
     returns, capped, records, endings = zip(*results, strict=True)
     return Match(list(returns), list(records), int(sum(capped)), endings)
 
@@ -148,13 +148,13 @@ def _as_match(results: list[Any]) -> Match:
 def match(
     first: Entrant,
     second: Entrant,
-    env: str | registry.Factory | None = None,
+    env: Source | None = None,
     *,
     games: int = 100,
     simulations: int | None = None,
     seed: int = 0,
     sgf: str | Path | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides | None = None,
     quiet: bool = True,
 ) -> Match:
     """Each player is an agent, anything that `load` takes, "random", "rollout:N", "uct:N" or
@@ -163,8 +163,6 @@ def match(
     game, (a, b) = seat((first, second), env, simulations, for_two=True, overrides=overrides)
     table, keep = Table(game, min(a.step_cap, b.step_cap)), []
     if sgf is not None:
-        from muzero.go.scoresheet import Scoresheet
-
-        keep = [Scoresheet.new(user_path(sgf), game, (first, second)).add]
+        keep = [plugins.load(plugins.RECORDS).new(user_path(sgf), game, (first, second)).add]
     with closing(Display(quiet)) as display:
         return contest(table, (a, b), games, (seed,), partial(display.playing, games), *keep)

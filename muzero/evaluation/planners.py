@@ -4,25 +4,27 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import mctx
 import numpy as np
 from jax import Array
 
 from muzero import config, search
 from muzero.agent import Agent
+from muzero.config.settings import setting
+from muzero.devices.keys import abstract_key
+from muzero.devices.memory import bytes_of
+from muzero.envs.base import Boards
 from muzero.envs.compiled import CompiledEnv
 from muzero.envs.trial import try_out
 from muzero.errors import UsageError, suggest
 from muzero.evaluation.kept import KeptTrees
-from muzero.evaluation.table import Boards, Player, RandomPlayer
-from muzero.devices.keys import abstract_key
+from muzero.evaluation.table import Player, RandomPlayer
 from muzero.models.base import Model
 from muzero.models.rules import BareRules
-from muzero.config.settings import setting
-from muzero.types import Decision
+from muzero.types import Decision, Key, Moves, Params, PyTree
 
 KINDS = ("rollout", "uct")
 MOST = 10**7  # Simulations or trials.
@@ -74,7 +76,7 @@ class Order:
         other = next(f"`{each}`" for each in KINDS if each != kind)
         known = {key: row for key, row in config.schema(Options) if other not in row[1].meaning}
         options = {}
-        for key, value in config.parse_overrides(words).items():
+        for key, value in config.parse_overrides(words, known).items():
             if key not in known:
                 raise UsageError(f"{kind} has no option {key!r}. {suggest(key, known)}")
             options[key] = config.check_one(key, value, *known[key])
@@ -95,14 +97,13 @@ class Planner(Player):
         self._params = agent.params if agent else {}
         self._policy = search.by_prior if agent else search.at_random
         # A subtree is of no use if chance, or a learned model, may have got its root wrong.
-        is_exact = game.spec.players == 2 and (not agent or agent.config.knows_rules)
+        is_exact = game.spec.players == 2 and (not agent or agent.model.takes_states)
         self._keeps = order.kind == "uct" and order.options.keep and is_exact
         self._spent = 0.0  # Seconds, on moving the subtree along since the last move.
         self._root = jax.jit(self._root_of)
 
-        boards = Boards(*jax.eval_shape(lambda key: game.reset(key, 1), abstract_key()))
-        root = jax.tree.leaves(self._root.eval_shape(self._params, boards))
-        node = sum(x.size * x.dtype.itemsize for x in root) + 32 * game.spec.num_actions
+        boards = jax.eval_shape(lambda key: game.reset(key, 1), abstract_key())
+        node = bytes_of(self._root.eval_shape(self._params, boards)) + 32 * game.spec.num_actions
         self._count = order.count or MOST
         self._kept = KeptTrees(self._count)
         if order.kind == "uct" and order.seconds:
@@ -133,14 +134,16 @@ class Planner(Player):
             jax.block_until_ready(self._kept.trees)
             self._spent += time.monotonic() - began
 
-    def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
+    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Moves:
         began, self._spent = time.monotonic() - self._spent, 0.0
         deadline = self._order.seconds and began + self._order.seconds
         root, legal = self._root(self._params, boards), boards.timestep.legal
         invalid = None if legal is None else ~np.asarray(legal)
-        planner: Any = search.uct_policy if self._order.kind == "uct" else search.rollout_policy
+        planner: Callable = (
+            search.uct_policy if self._order.kind == "uct" else search.rollout_policy
+        )
 
-        def plan(key: Any, **options: Any) -> Any:
+        def plan(key: Key, **options: object) -> PyTree:
             return planner(
                 self._params, key, root, self._model.recurrent_fn, self._count, invalid,
                 policy=self._policy, max_steps=self._options.max_steps,
@@ -158,7 +161,9 @@ class Planner(Player):
             self.decision = Decision(output.action, output.action_weights, _value(output))
         return np.asarray(self.decision.action)
 
-    def _grow(self, plan: Callable[..., Any], key: Any, deadline: float | None) -> Any:
+    def _grow(
+        self, plan: Callable[..., mctx.PolicyOutput], key: Key, deadline: float | None
+    ) -> mctx.PolicyOutput:
         """A tree that fills its room with time to spare is pruned, and grows on."""
         names = ("exploration", "epsilon", "rollouts", "by_value")
         options, subtree = {name: getattr(self._options, name) for name in names}, self._kept.trees
@@ -168,7 +173,7 @@ class Planner(Player):
                 return output
             subtree, key = self._kept.pruned(output.search_tree), key + 1
 
-    def _root_of(self, params: Any, boards: Boards) -> Any:
+    def _root_of(self, params: Params, boards: Boards) -> mctx.RootFnOutput:
         position = self._model.position(boards.timestep.observation, boards.episodes.state)
         return self._model.root(params, position)
 
@@ -179,7 +184,7 @@ def _best_of(action: Array, qvalues: Array) -> Decision:
 
 
 @jax.jit
-def _value(output: Any) -> Array:
+def _value(output: mctx.PolicyOutput) -> Array:
     return jnp.take_along_axis(output.search_tree.summary().qvalues, output.action[:, None], 1)[
         :, 0
     ]

@@ -1,24 +1,23 @@
 """The players that a name stands for, and the game that they meet in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from muzero import config
 from muzero.agent import Agent
-from muzero.agent_env import fitting
+from muzero.config import Overrides, plugins
 from muzero.envs import registry
+from muzero.envs.base import Boards, Source
 from muzero.envs.compiled import CompiledEnv
 from muzero.errors import UsageError
 from muzero.evaluation.kept import KeptTrees
 from muzero.evaluation.planners import Order, Planner
-from muzero.evaluation.table import Boards, Player, RandomPlayer
-from muzero.types import Params
+from muzero.evaluation.table import Player, RandomPlayer
+from muzero.types import Moves, Params, PyTree
 
-GTP = "gtp:"
 STEP = 8  # A player's budget over that of the next cheaper one. Each is compiled on its own.
 LEAST_SIMULATIONS = 16  # Fewer are not worth compiling beside the bare policy.
 Entrant = Agent | str | Path
@@ -33,7 +32,7 @@ class AgentPlayer(Player):
         self._agent, self._params = agent, params or agent.params
         self._simulations, self.step_cap = agent.budget(simulations), agent.config.step_cap
 
-    def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
+    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Moves:
         self.decision = self._agent.compiled_decide(
             self._params, key, self._position(boards), boards.timestep.legal, self._simulations
         )
@@ -46,7 +45,7 @@ class AgentPlayer(Player):
         fewer = self._simulations // factor
         return player_for(self._agent, fewer if fewer >= LEAST_SIMULATIONS else 0)
 
-    def _position(self, boards: Boards) -> Any:
+    def _position(self, boards: Boards) -> PyTree:
         return self._agent.model.position(boards.timestep.observation, boards.episodes.state)
 
 
@@ -65,7 +64,7 @@ class TreeKeeper(AgentPlayer):
     def observe(self, actions: np.ndarray) -> None:
         self._kept.follow(actions)
 
-    def move(self, key: Any, boards: Boards, turn: np.ndarray) -> Any:
+    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Moves:
         position, legal = self._position(boards), boards.timestep.legal
         if self._kept.trees is None:
             self._kept.plant(self._root(self._params, position))
@@ -77,7 +76,7 @@ class TreeKeeper(AgentPlayer):
 
 
 def player_for(agent: Agent, simulations: int | None = None) -> AgentPlayer:
-    keeps = agent.config.algorithm == "alphago" and agent.config.search.kind == "puct"
+    keeps = agent.model.keeps_its_tree and agent.config.search.kind == "puct"
     return (TreeKeeper if keeps and agent.budget(simulations) else AgentPlayer)(agent, simulations)
 
 
@@ -87,7 +86,7 @@ def cheaper(player: Player) -> Player | None:
 
 
 def is_external(entrant: Entrant) -> bool:
-    return isinstance(entrant, str) and entrant.startswith(GTP)
+    return bool(plugins.by_prefix(plugins.PLAYERS, entrant)[0])
 
 
 def names_an_agent(entrant: Entrant) -> bool:
@@ -95,22 +94,25 @@ def names_an_agent(entrant: Entrant) -> bool:
 
 
 def as_agent(
-    source: Entrant, env: str | registry.Factory | None, overrides: Mapping[str, Any] | None = None
+    source: Entrant, env: Source | None, overrides: Overrides | None = None, alone: bool = True
 ) -> Agent:
     if isinstance(source, Agent):
+        if overrides and alone:
+            raise UsageError("overrides are for an agent that is named. Give them to muzero.load.")
         return source
-    from muzero.storage.loading import load  # The accelerator benchmark evaluates without its packages.
+    # The accelerator benchmark evaluates without the packages that this needs.
+    from muzero.storage.loading import load, load_among_others
 
-    return load(source, overrides, env=env)
+    return (load if alone else load_among_others)(source, overrides, env=env)
 
 
 def seat(
     entrants: Sequence[Entrant],
-    env: str | registry.Factory | None,
+    env: Source | None,
     simulations: int | None,
     *,
     for_two: bool,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides | None = None,
 ) -> tuple[CompiledEnv, list[Player]]:
     """The game, by default that of the first agent among them, and a player for each.
 
@@ -121,9 +123,19 @@ def seat(
         order.options.agent if order else each if names_an_agent(each) else None
         for each, order in zip(entrants, orders, strict=True)
     ]
-    agents = [as_agent(each, env, overrides) if each else None for each in sources]
+    agents = [
+        as_agent(
+            each,
+            env,
+            overrides,
+            sum(map(bool, sources)) == 1 or all(isinstance(x, Agent) for x in sources),
+        )
+        if each
+        else None
+        for each in sources
+    ]
     env = env or next((agent.env for agent in agents if agent and agent.env), None)
-    games = [fitting(agent, env) for agent in agents if agent]
+    games = [agent.make_env(env) for agent in agents if agent]
     if not (games or env):
         raise UsageError("No player is an agent, so name the game: --env pgx:connect_four.")
     game = (
@@ -135,11 +147,9 @@ def seat(
         raise UsageError(f"{entrants[0]} plays only in environments written in JAX, unlike {env}.")
 
     def player(entrant: Entrant, order: Order | None, agent: Agent | None) -> Player:
-        if is_external(entrant):
-            from muzero.go.rules import go_rules
-            from muzero.go.gtp_player import GtpPlayer
-
-            return GtpPlayer(str(entrant).removeprefix(GTP), go_rules(game.rules.env, GTP))
+        outside, rest = plugins.by_prefix(plugins.PLAYERS, entrant)
+        if outside:
+            return plugins.load(outside)(rest, game)
         if order:
             return Planner(order, game, agent)
         return player_for(agent, simulations) if agent else RandomPlayer(game)

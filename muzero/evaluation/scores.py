@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from muzero.envs.atari_scores import human_normalised
+from muzero.types import Line
 
 
 @dataclass(frozen=True)
 class Scores:
     returns: list[float]
     capped: int  # Episodes cut off by the step cap. Their returns so far are counted.
-    env: str = ""
+    baselines: tuple[float, float] | None = None  # The scores of random play and of a human.
     distinct: int | None = None  # Where episodes can be repeats of one game: how many differ.
 
     @property
@@ -26,8 +26,15 @@ class Scores:
 
     @property
     def human_normalised(self) -> float | None:
-        """Atari: 0 for random play and 1 for a human's."""
-        return human_normalised(self.env, self.mean)
+        """0 for random play and 1 for a human's."""
+        random, human = self.baselines or (0, 0)
+        return (self.mean - random) / (human - random) if self.baselines else None
+
+    @property
+    def metrics(self) -> Line:
+        figures = (self.mean, self.stderr, self.capped, self.human_normalised)
+        named = zip(("return", "stderr", "capped", "human_normalised"), figures, strict=True)
+        return {f"eval_{name}": figure for name, figure in named if figure is not None}
 
     def __str__(self) -> str:
         human = self.human_normalised

@@ -1,27 +1,21 @@
 """Plays batches of games, move by move, between any players."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from muzero.envs.compiled import CompiledEnv, Episode
-from muzero.envs.faults import environment_faults, raise_first
-from muzero.devices.keys import key_from
-from muzero.config.settings import Config
-from muzero.types import Decision, Timestep
+from muzero.config.settings import MAX_STEPS, Config
+from muzero.envs.base import Boards, Env
+from muzero.evaluation.episodes import EpisodeLoop, Lanes
+from muzero.types import Decision, Moves, Params
 
 LONGEST_OPENING = 12
 NO_MOVE = -1
 RESIGN, FORFEIT = -2, -3  # In place of a move. A forfeit stands for one that is against the rules.
 ENDINGS = {RESIGN: "resigned", FORFEIT: "forfeited"}
 DISPUTED = "disputed"
-
-
-class Boards(NamedTuple):
-    episodes: Episode
-    timestep: Timestep
 
 
 class Player:
@@ -32,7 +26,7 @@ class Player:
     step_cap = Config().step_cap
     decision: Decision | None = None  # What led to its latest move, if it can say.
 
-    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Any:
+    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Moves:
         raise NotImplementedError
 
     def begin(self) -> None:
@@ -41,12 +35,12 @@ class Player:
     def observe(self, actions: np.ndarray) -> None:
         """These moves, its own among them, have been made. Finished games have `NO_MOVE`."""
 
-    def disputes(self, first_returns: np.ndarray) -> Any:
+    def disputes(self, first_returns: np.ndarray) -> bool | np.ndarray:
         """Which finished games it would score otherwise, given the first mover's returns."""
         return False
 
 
-class Games(NamedTuple):
+class Played(NamedTuple):
     """Played games, from the side of the first player named."""
 
     returns: np.ndarray
@@ -56,7 +50,7 @@ class Games(NamedTuple):
 
 
 class Table:
-    def __init__(self, env: CompiledEnv, max_steps: int) -> None:
+    def __init__(self, env: Env, max_steps: int) -> None:
         self._env, self._max_steps = env, max_steps
         self._random, self.seats = RandomPlayer(env), env.spec.players
 
@@ -68,49 +62,44 @@ class Table:
         seed: tuple[int, ...],
         number: int = 0,
         after_move: Callable[[Boards, np.ndarray], None] = lambda boards, playing: None,
-    ) -> Games:
+    ) -> Played:
         """One game for each row of `openings`. The first player named starts if `seat` is 0.
 
         Batches with the same `seed` start from the same boards, and differ by their `number`.
         """
-        count = len(openings)
-        boards = Boards(*self._env.reset(_key(*seed), count))
-        playing, ours = np.ones(count, bool), np.full(count, seat == 0)
-        returns, cut_off = np.zeros(count, np.float32), playing
-        moves: list[np.ndarray] = []
-        endings = np.full(count, "", object)
-        for player in players:
-            player.begin()
-        while playing.any() and len(moves) < self._max_steps:
-            actions, key = np.full(count, NO_MOVE, np.int32), _key(*seed, number, seat, len(moves))
+        count, moves = len(openings), list[np.ndarray]()
+        endings, forfeited = np.full(count, "", object), np.zeros(count, np.float32)
+
+        def choose(params: Params, key: np.ndarray, now: Lanes) -> np.ndarray:
+            playing, ours = np.asarray(now.playing), np.asarray(now.side) == (-1) ** seat
+            actions: np.ndarray = np.full(count, NO_MOVE, np.int32)
             if len(moves) < openings.shape[1]:
                 # A game that sets its boards up at random may not allow the opening on this one.
-                actions, legal = openings[:, len(moves)], boards.timestep.legal
-                allowed = legal is None or np.asarray(legal)[np.arange(count), actions]
+                actions, legal = openings[:, len(moves)], now.boards.timestep.legal
+                allowed = legal is None or legal[np.arange(count), actions]
                 actions = np.where(playing & allowed, actions, NO_MOVE)
             waiting = playing & (actions == NO_MOVE)
             for player, turn in zip(players, (waiting & ours, waiting & ~ours), strict=True):
                 if turn.any():
-                    actions = np.where(turn, player.move(key, boards, turn), actions).astype(
-                        np.int32
-                    )
+                    actions = np.where(turn, player.move(key, now.boards, turn), actions)
             for game in np.flatnonzero(actions < NO_MOVE):
-                endings[game], returns[game] = ENDINGS[int(actions[game])], -1 if ours[game] else 1
-            playing, actions = playing & (actions >= 0), actions.clip(NO_MOVE)
-            moves.append(actions)
+                endings[game], forfeited[game] = ENDINGS[int(actions[game])], -now.side[game]
+            moves.append(actions.clip(NO_MOVE).astype(np.int32))
             for player in players:
-                player.observe(actions)
-            boards = Boards(*self._env.step(boards.episodes, actions.clip(0), key))
-            outcome = jax.device_get(boards.timestep)
-            raise_first(environment_faults(outcome))
-            returns += playing * np.where(ours, outcome.reward, -outcome.reward)
-            cut_off = playing & (outcome.discount != 0)
-            playing, ours = playing & ~outcome.final, ours ^ (outcome.discount < 0)
-            after_move(boards, playing)
+                player.observe(moves[-1])
+            return moves[-1]
+
+        for player in players:
+            player.begin()
+        loop = EpisodeLoop(self._env, choose, self._max_steps)
+        for now, *_ in loop.play({}, count, seed, variation=(number, seat)):
+            if moves:
+                after_move(now.boards, np.asarray(now.playing))
+        returns = np.where(forfeited, forfeited, now.returns)
         records = [(seat, *row[row != NO_MOVE].tolist()) for row in np.transpose(moves)]
         for player in players if not endings.all() else ():
-            endings[player.disputes(returns * (-1) ** seat) & (endings == "")] = DISPUTED
-        return Games(returns, cut_off & (len(moves) == self._max_steps), records, endings.tolist())
+            endings[player.disputes(returns) & (endings == "")] = DISPUTED
+        return Played(returns * (-1) ** seat + 0, np.asarray(now.capped), records, endings.tolist())
 
     def openings(self, count: int, wanted: int, seed: tuple[int, ...]) -> np.ndarray:
         """[wanted, moves]: random openings, just long enough to differ, or as many as there are.
@@ -129,28 +118,26 @@ class Table:
 
     def _ramble(self, count: int, seed: tuple[int, ...], number: int) -> np.ndarray:
         """[count, LONGEST_OPENING] random moves. One that ends its game, and any later, is none."""
-        boards, going = Boards(*self._env.reset(_key(*seed), count)), np.ones(count, bool)
-        moves = []
-        for step in range(LONGEST_OPENING):
-            key = _key(*seed, number, step)
-            actions = self._random.move(key, boards, going)
-            boards = Boards(*self._env.step(boards.episodes, actions, key))
-            going &= ~np.asarray(boards.timestep.final)
-            moves.append(np.where(going, actions, NO_MOVE))
-        return np.stack(moves, 1)
+        moves = np.full((count, LONGEST_OPENING + 1), NO_MOVE, np.int32)
+
+        def choose(params: Params, key: np.ndarray, now: Lanes) -> np.ndarray:
+            moves[:, step] = self._random.move(key, now.boards, np.asarray(now.playing))
+            return moves[:, step].copy()
+
+        played = EpisodeLoop(self._env, choose, MAX_STEPS).play(
+            {}, count, seed, variation=(number,)
+        )
+        for step, (now, *_) in enumerate(islice(played, LONGEST_OPENING + 1)):
+            moves[~now.playing, step - 1] = NO_MOVE
+        return moves[:, :-1]
 
 
 class RandomPlayer(Player):
     is_random = True
 
-    def __init__(self, env: CompiledEnv) -> None:
-        self._actions = env.spec.num_actions
+    def __init__(self, env: Env) -> None:
+        self._space = env.spec.actions
 
-    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> np.ndarray:
-        draws = np.random.default_rng(key).random((len(turn), self._actions))
-        legal = boards.timestep.legal
-        return np.argmax(draws + (0 if legal is None else np.asarray(legal)), -1).astype(np.int32)
-
-
-def _key(*entropy: int) -> Any:
-    return key_from(len(entropy), *entropy)
+    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Moves:
+        draws = np.random.default_rng(key).random((len(turn), self._space.size))
+        return self._space.any_legal(draws, boards.timestep.legal)

@@ -5,29 +5,27 @@ import math
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
-from typing import Any
 
 import jax
 import numpy as np
 from sgfmill.common import format_vertex, move_from_vertex
 
 from muzero.agent import Agent
-from muzero.agent_env import fitting
-from muzero.config import check
+from muzero.config import Overrides, check
+from muzero.devices.keys import draw_key, key_from
+from muzero.envs.base import Boards, Factory
 from muzero.envs.compiled import Episode
-from muzero.go.rules import go_rules, make_go
-from muzero.envs.registry import Factory
 from muzero.errors import UsageError
-from muzero.go.clock import Clock, Ladder, TimeControl
 from muzero.evaluation.planners import Order
 from muzero.evaluation.players import as_agent, is_external, names_an_agent, seat
-from muzero.evaluation.table import Boards, Player
-from muzero.devices.keys import draw_key
-from muzero.models.choice import make_model
+from muzero.evaluation.table import Player
+from muzero.go.clock import Clock, Ladder, TimeControl
+from muzero.go.rules import go_rules, make_go
 from muzero.go.sgf import action_of, point_of
-from muzero.types import Timestep
+from muzero.models.base import make_model
+from muzero.types import PyTree, Timestep
 
 MOVES_PER_POINT = 6  # pgx needs a cap on a game. This one is far above any real game's length.
 LARGEST_BOARD = 25  # That the protocol has vertices for.
@@ -54,7 +52,7 @@ class Engine:
     `now` gives the time in seconds.
     """
 
-    _state: Any
+    _state: PyTree
 
     def __init__(
         self,
@@ -62,16 +60,17 @@ class Engine:
         env: str | None = None,
         simulations: int | None = None,
         seed: int = 0,
-        overrides: Mapping[str, Any] | None = None,
+        overrides: Overrides | None = None,
         now: Callable[[], float] = time.monotonic,
     ) -> None:
         if is_external(player):
             raise UsageError(f"{player} is an engine already. Name an agent.")
-        self._simulations, self._overrides, self._now = simulations, overrides, now
+        self._simulations, self._now = simulations, now
         self._random = np.random.default_rng(check("seed", seed))
         self._entrant = as_agent(player, env, overrides) if names_an_agent(player) else player
+        self._overrides = overrides = None if names_an_agent(player) else overrides
         game, _ = seat([self._entrant], env, simulations, for_two=True, overrides=overrides)
-        self._rules = go_rules(game.rules.env, "muzero gtp")
+        self._rules = go_rules(game.rules, "muzero gtp")
         order = Order.read(player)
         has_networks = order.options.agent if order else names_an_agent(player)
         self._trained_komi = self._rules.komi if has_networks else None
@@ -224,7 +223,7 @@ class Engine:
         self._replay(self._turns[:-1])
 
     def showboard(self) -> str:
-        return "\n" + self._game.render(self._state).upper()
+        return "\n" + self._rules.render(self._state).upper()
 
     def final_score(self) -> str:
         """Every stone on the board counts as alive."""
@@ -234,15 +233,15 @@ class Engine:
     def _seat(self, komi: float) -> None:
         side = self._rules.side
 
-        def make(**kwargs: Any) -> Any:
+        def make(**kwargs: object) -> object:
             return make_go(side, komi, MOVES_PER_POINT * side**2)
 
         entrant = _moved(self._entrant, make) if isinstance(self._entrant, Agent) else self._entrant
         game, (self._player,) = seat(
             [entrant], make, self._simulations, for_two=True, overrides=self._overrides
         )
-        self._game, self._rules = game.rules.env, game.rules.env.go
-        self._first = jax.jit(self._game.reset)(jax.random.PRNGKey(0))
+        self._rules = game.rules.env
+        self._first = jax.jit(self._rules.reset)(jax.random.PRNGKey(0))
         self._step, self._boards = jax.jit(self._rules.step_on), jax.jit(self._as_boards)
         self._rehearse(self._player)  # Compiles now, and not on the clock.
         self._ladder = Ladder(self._player, self._rehearse, self._now)
@@ -255,12 +254,12 @@ class Engine:
     def _rehearse(self, player: Player) -> None:
         """All that a move takes, on the empty board."""
         player.begin()
-        action = self._choose(player, self._first, np.zeros(2, np.uint32))
+        action = self._choose(player, self._first, key_from(0))
         player.observe(np.array([action], np.int32))
         jax.block_until_ready(self._boards(self._step(self._first, action, False)))
         player.begin()
 
-    def _choose(self, player: Player, state: Any, key: np.ndarray) -> int:
+    def _choose(self, player: Player, state: PyTree, key: np.ndarray) -> int:
         return int(player.move(key, self._boards(state), np.ones(1, bool))[0])
 
     def _use(self, player: Player) -> None:
@@ -302,7 +301,7 @@ class Engine:
         if any(turn[-1][0] != self._rules.pass_move for turn in self._turns):
             raise _Refused("board not empty")
 
-    def _as_boards(self, state: Any) -> Boards:
+    def _as_boards(self, state: PyTree) -> Boards:
         over = np.False_
         seen = Timestep(state.observation, self._rules.legal(state), 0.0, 1.0, over)  # type: ignore[arg-type]
         boards = Boards(Episode(state, state._step_count, seen.final), seen)
@@ -335,9 +334,9 @@ class Engine:
 
 def _moved(agent: Agent, env: Factory) -> Agent:
     """The same networks, searching the rules of another environment."""
-    if not agent.config.knows_rules:
+    if not (old := agent.model).takes_states:
         return agent
-    model = make_model(agent.config, agent.model.spec, fitting(agent, env).rules)
+    model = make_model(old.config, old.spec, agent.make_env(env).rules, old.own, old.search_policy)
     return Agent(model, agent.params, env)
 
 
@@ -383,7 +382,7 @@ def _count(text: str) -> int:
     return count
 
 
-def _parsed(parse: Callable[[str], Any], text: str) -> Any:
+def _parsed[T](parse: Callable[[str], T], text: str) -> T:
     try:
         return parse(text)
     except ValueError:

@@ -12,11 +12,13 @@ from contextlib import suppress
 import numpy as np
 from sgfmill.common import format_vertex, move_from_vertex
 
-from muzero.system import portable
-from muzero.go.rules import GoRules
+from muzero.envs.base import Boards, Env
 from muzero.errors import RunError, UsageError
-from muzero.evaluation.table import FORFEIT, RESIGN, Boards, Player
+from muzero.evaluation.table import FORFEIT, RESIGN, Player
+from muzero.go.rules import go_rules
 from muzero.go.sgf import action_of, point_of
+from muzero.system import portable
+from muzero.types import Moves
 
 COLOURS = ("black", "white")
 GNU_GO = "gnugo --mode gtp --chinese-rules --capture-all-dead --positional-superko"
@@ -82,8 +84,9 @@ class Program:
 class GtpPlayer(Player):
     most_at_once = 1
 
-    def __init__(self, command: str, rules: GoRules) -> None:
-        self._program, self._rules = Program(command), rules
+    def __init__(self, command: str, game: Env) -> None:
+        self._rules = rules = go_rules(game.rules, "gtp:")
+        self._program = Program(command)
         try:
             self._program.ask("protocol_version", SECONDS_TO_START)
             self._program.ask(f"boardsize {rules.side}")
@@ -97,7 +100,7 @@ class GtpPlayer(Player):
         self._program.ask("clear_board")
         self._moves, self._has_moved = 0, False
 
-    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> np.ndarray:
+    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Moves:
         answer, self._has_moved = self._program.ask(f"genmove {COLOURS[self._moves % 2]}"), True
         if answer.lower() == "resign":
             return np.array([RESIGN])

@@ -4,17 +4,30 @@ A chain's stones live and die together however far it winds, which convolutions 
 to find out.
 """
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.config.settings import Network
+from muzero.envs.spaces import Spec
+from muzero.errors import UsageError
 from muzero.go.chains import CORNERS, SIDES, Chains, label, shifted, together
 from muzero.networks.convolution import Convolution
 from muzero.networks.heads import ByPoint
-from muzero.config.settings import Network
+from muzero.networks.maps import MapDynamics
+from muzero.networks.modules import Networks
 
-RECENT_MOVES = 3
+RECENT_MOVES, PLANES = 3, 17
+
+
+def family(settings: Network, spec: Spec) -> Networks:
+    side = math.isqrt(spec.num_actions - 1)
+    if not (spec.is_board and spec.observation.encoded_shape == (side, side, PLANES)):
+        raise UsageError("network.kind 'go' is for pgx's Go alone. Choose 'auto'.")
+    return Networks(GoEncoder(settings), MapDynamics(settings), GoFeatures(settings))
 
 
 def stones_in(board: Array) -> Array:

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from muzero.system import portable
-from muzero.go import sgf
-from muzero.envs.compiled import CompiledEnv
-from muzero.go.rules import GoRules, go_rules
+from muzero.envs.base import Env
 from muzero.errors import UsageError
-from muzero.evaluation.players import GTP, is_external
+from muzero.evaluation.matches import Match
+from muzero.evaluation.players import is_external
 from muzero.evaluation.table import ENDINGS, FORFEIT, RESIGN
-
-if TYPE_CHECKING:
-    from muzero.evaluation.matches import Match
+from muzero.go import sgf
+from muzero.go.rules import GoRules, go_rules
+from muzero.system import portable
 
 HOW = {ENDINGS[RESIGN]: "R", ENDINGS[FORFEIT]: "F"}
 
@@ -24,8 +22,8 @@ class Scoresheet(NamedTuple):
     names: Sequence[str]
 
     @classmethod
-    def new(cls, path: Path, game: CompiledEnv, entrants: Sequence[object]) -> Scoresheet:
-        rules = go_rules(game.rules.env, "SGF")
+    def new(cls, path: Path, game: Env, entrants: Sequence[object]) -> Scoresheet:
+        rules = go_rules(game.rules, "SGF")
         try:
             path.touch(exist_ok=path.is_file() and not path.stat().st_size)
         except OSError as error:
@@ -52,6 +50,6 @@ def _name(entrant: object) -> str:
     if not isinstance(entrant, str | Path):
         return "muzero"
     if is_external(entrant):
-        return Path(portable.split_command(str(entrant).removeprefix(GTP))[0]).name
+        return Path(portable.split_command(str(entrant).partition(":")[2])[0]).name
     path = Path(entrant)
     return (path.stem == "weights" and path.parent.name) or path.name

@@ -1,19 +1,22 @@
 """What MuZero's and AlphaZero's models share: the networks h and f."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.config.settings import Config
+from muzero.devices.jax_settings import in_32_bits
+from muzero.envs.rules import Rules
+from muzero.envs.spaces import Field, Spec
 from muzero.errors import UsageError
-from muzero.devices.jax_settings import in_32_bits, lenient
 from muzero.models.base import Guess, Model
+from muzero.networks.families import completed
 from muzero.networks.heads import scalar_head
 from muzero.networks.modules import OUTPUT_LAYERS, Networks, Prediction
-from muzero.config.settings import Config
-from muzero.envs.spaces import Field, Spec
-from muzero.types import Observation, Params
+from muzero.types import Observation, Params, PyTree
+
+COLLECTIONS = ("losses", "outputs")
+type Sown = list[dict[str, PyTree]]  # Collects what the networks `self.sow`, call by call.
 
 
 class Networked(Model):
@@ -23,77 +26,76 @@ class Networked(Model):
     `network.standardise`, "moments" holds the observations' running mean and variance.
     """
 
-    def __init__(self, config: Config, spec: Spec, networks: Networks | None = None) -> None:
-        settings = config.network
-        if (settings.kind == "custom") != (networks is not None):
-            raise UsageError(
-                "This agent has its own networks (network.kind is 'custom'). Pass them from "
-                "Python, as networks=."
-                if networks is None
-                else "This agent has the built-in networks, so leave networks= out."
-            )
-        self.config, self.spec = config, spec
-        self.value_head = scalar_head(settings.value_bins, settings.support)
-        self.h, self._g_body, prediction = Networks(*networks or ()).completed(settings, spec)
-        self.f = Prediction(prediction, spec.num_actions, self.value_head.size)
+    def __init__(self, config: Config, spec: Spec, rules: Rules | None, own: Networks) -> None:
+        Model.__init__(self, config, spec, rules, own)
+        self.value_head = scalar_head(config.network.value_bins, config.network.support)
+        self.h, self._g_body, prediction = completed(own, config.network, spec)
+        self.f = Prediction(prediction, spec.actions.size, self.value_head.size)
 
-    @lenient()
     @in_32_bits()
     def init(self, key: Array) -> Params:
-        keys = jax.random.split(key, 4)
+        keys, one = jax.random.split(key, 4), jnp.float32(1)
         state, h = self.h.init_with_output(keys[0], self.spec.encode(self.spec.blank(1)))
         variables = {"representation": h, "prediction": self.f.init(keys[2], state)}
         variables |= self._init_others(keys[1::2], state)
+        for name, part in variables.items():
+            for kept in part.keys() - {"params", "intermediates", *COLLECTIONS}:
+                raise UsageError(
+                    f"{name} keeps {kept}, but may only have parameters. Try LayerNorm."
+                )
         networks = {name: part["params"] for name, part in variables.items() if "params" in part}
-        params = {
-            "networks": networks,
-            "reward_unit": jnp.float32(1),
-            "value_error": jnp.float32(1),
-        }
+        params = {"networks": networks, "reward_unit": one, "value_error": one}
         if self.config.network.standardise:
             params["moments"] = jax.tree.map(self._blank_moments, self.spec.observation)
         return params
 
-    def _init_others(self, keys: Array, state: Array) -> dict[str, Any]:
+    def _init_others(self, keys: Array, state: Array) -> dict[str, PyTree]:
         return {}
 
     def _blank_moments(self, field: Field) -> Array | None:
         # A glimpse finds an object by the empty cells around it being 0.
-        is_grid = self.config.network.glimpse and field.plane and not field.pixels
-        return jnp.zeros((2, *field.shape), jnp.float32) if field.varies and not is_grid else None
+        if not field.varies or (field.plane and not field.pixels and self.config.network.glimpse):
+            return None
+        return jnp.zeros((2, *field.shape), jnp.float32)
 
-    @lenient()
-    def guess(self, params: Params, state: Array) -> Guess:
+    def predict_from_state(self, params: Params, state: Array) -> Guess:
         """What f makes of an output of h or g."""
         policy_logits, output = self.apply_f(params, state)
         return Guess(policy_logits, self.value_head.predict(output) * reward_unit(params))
 
     # The networks' raw outputs, which the loss is written in.
 
-    @lenient()
-    def apply_h(self, params: Params, observations: Observation) -> tuple[Any, Any]:
-        """The latent, and the sum of what h has sown in the collection "losses"."""
+    def apply_h(self, params: Params, observations: Observation, sown: Sown | None = None) -> Array:
         inputs = self.spec.encode(observations, params.get("moments"))
-        state, sown = self._run(self.h, params, "representation", inputs, mutable="losses")
-        return state, sum(map(jnp.mean, jax.tree.leaves(sown)))
+        return self._run(self.h, params, "representation", sown, inputs)
 
-    def apply_f(self, params: Params, state: Array) -> Any:
-        return self._run(self.f, params, "prediction", state)
+    def apply_f(
+        self, params: Params, state: Array, sown: Sown | None = None
+    ) -> tuple[Array, Array]:
+        return self._run(self.f, params, "prediction", sown, state)
 
-    def _run(self, module: Any, params: Params, name: str, *inputs: Any, **options: Any) -> Any:
+    def _run(
+        self, module: PyTree, params: Params, name: str, sown: Sown | None, *inputs: PyTree
+    ) -> PyTree:
         """Flax computes in the type of its weights and inputs. Outputs return to float32."""
         weights = params["networks"].get(name, {})
         if self.config.network.precision == "bfloat16":
-            is_last = module is not self.h
-            exact = {key: x for key, x in weights.items() if is_last and key in OUTPUT_LAYERS}
-            weights, inputs = _cast(weights, jnp.bfloat16) | exact, _cast(inputs, jnp.bfloat16)
-        return _cast(module.apply({"params": weights}, *inputs, **options), jnp.float32)
+            exact = {x: weights[x] for x in OUTPUT_LAYERS if x in weights and module is not self.h}
+            weights, inputs = _cast(weights, "bfloat16") | exact, _cast(inputs, "bfloat16")
+        found = module.apply(
+            {"params": weights}, *inputs, mutable=() if sown is None else COLLECTIONS
+        )
+        outputs, collections = _cast(found, "float32")
+        if sown is not None:
+            sown.append(collections)
+        return outputs
 
 
-def _cast(tree: Any, dtype: Any) -> Any:
-    return jax.tree.map(
-        lambda x: x.astype(dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x, tree
-    )
+def _cast(tree: PyTree, dtype: str) -> PyTree:
+    def cast(x: Array) -> Array:
+        return jnp.asarray(x, dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
+
+    return jax.tree.map(cast, tree)
 
 
 def reward_unit(params: Params) -> Array:

@@ -8,8 +8,8 @@ import mctx
 from jax import Array
 
 from muzero import search
-from muzero.models.base import Model
 from muzero.config.settings import Search
+from muzero.models.base import Model
 from muzero.types import Decision, Params
 
 # In reward units. Until rewards are found the error is near 0, and would magnify pure noise.
@@ -32,15 +32,16 @@ def plan(
 
     PUCT adds to the `subtree` that is left of an earlier search.
     """
-    logits = root.prior_logits * (settings.prior_scale if explore else 1)
-    if legal is not None:
-        logits = jnp.where(legal, logits, jnp.finfo(logits.dtype).min)
+    scale = settings.prior_scale if explore else 1
+    logits = model.spec.actions.restrict(root.prior_logits * scale, legal)
     if not settings.simulations:
         action = jax.random.categorical(key, logits) if explore else jnp.argmax(logits, -1)
         return Decision(action, jax.nn.softmax(logits), root.value), None
     root, invalid = root.replace(prior_logits=logits), None if legal is None else ~legal
     arguments = (params, key, root, model.recurrent_fn, settings.simulations, invalid)
-    if settings.kind == "gumbel":
+    if model.search_policy:
+        output = model.search_policy(*arguments)
+    elif settings.kind == "gumbel":
         error = jnp.maximum(params["value_error"], LEAST_VALUE_ERROR) * params["reward_unit"]
         output = search.gumbel_muzero_policy(
             *arguments,
@@ -64,10 +65,12 @@ def plan(
             subtree=subtree,
         )
     # The tree's own root value averages in every bad move that was tried.
-    summary = output.search_tree.summary()
-    values = jnp.where(summary.visit_counts > 0, summary.qvalues, root.value[:, None])
+    values = root.value[:, None]
+    if output.search_tree is not None:
+        summary = output.search_tree.summary()
+        values = jnp.where(summary.visit_counts > 0, summary.qvalues, values)
     action, policy = output.action, output.action_weights
-    if settings.kind == "puct" and not explore:
+    if settings.kind != "gumbel" and not explore:
         most_visited = policy == policy.max(-1, keepdims=True)
         action = jnp.argmax(jnp.where(most_visited, values, -jnp.inf), -1)
     return Decision(action, policy, (policy * values).sum(-1)), output.search_tree

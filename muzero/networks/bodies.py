@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.networks.convolution import Convolution
-from muzero.networks.glimpses import Glimpses
 from muzero.config.settings import Network
 from muzero.envs.spaces import image_axes
+from muzero.networks.convolution import Convolution
+from muzero.networks.glimpses import Glimpses
 from muzero.types import Observation
 
 LARGEST_MAP = 16  # Anything wider is halved first, or quartered from four times this width.

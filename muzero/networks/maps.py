@@ -4,10 +4,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.config.settings import Network
 from muzero.errors import UsageError
 from muzero.networks.bodies import sort_parts
 from muzero.networks.convolution import Convolution
-from muzero.config.settings import Network
 from muzero.types import Observation
 
 LARGEST_MAP = 11  # Anything wider is halved: 96 pixels become 6.

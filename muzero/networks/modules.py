@@ -1,19 +1,14 @@
 """Representation h, dynamics g and prediction f: a body each, with its output layers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.errors import UsageError
-from muzero.networks.boards import BoardDynamics, BoardFeatures, Planes
-from muzero.networks.bodies import MLP, Encoder, Residual
-from muzero.go.networks import GoEncoder, GoFeatures
+from muzero.networks.bodies import MLP
 from muzero.networks.heads import ByPoint
-from muzero.networks.maps import MapDynamics, MapEncoder, MapFeatures
-from muzero.config.settings import Network
-from muzero.envs.spaces import Spec
+from muzero.types import PyTree
 
 OUTPUT_LAYERS = ("reward", "discount", "policy", "points", "value")
 
@@ -29,21 +24,6 @@ class Networks(NamedTuple):
     representation: nn.Module | None = None
     dynamics: nn.Module | None = None
     prediction: nn.Module | None = None
-
-    def completed(self, settings: Network, spec: Spec) -> tuple[nn.Module, nn.Module, nn.Module]:
-        if settings.kind == "residual":
-            return MapEncoder(settings, spec.history), MapDynamics(settings), MapFeatures(settings)
-        if settings.kind == "go":
-            if not spec.is_go:
-                raise UsageError("network.kind 'go' is for pgx's Go alone. Choose 'auto'.")
-            return GoEncoder(settings), MapDynamics(settings), GoFeatures(settings)
-        if spec.is_board and settings.kind == "auto":
-            return Planes(), BoardDynamics(settings), BoardFeatures(settings)
-        return (
-            self.representation or Encoder(settings, spec.history),
-            self.dynamics or Residual(settings),
-            self.prediction or MLP(settings.hidden, settings.layers),
-        )
 
 
 def _output(name: str, size: int, features: Array) -> Array:
@@ -68,8 +48,8 @@ class Dynamics(nn.Module):
 
     @nn.compact
     def __call__(
-        self, latent: Array, action: Array, memory: Any
-    ) -> tuple[Array, Array, Array, Any]:
+        self, latent: Array, action: Array, memory: PyTree
+    ) -> tuple[Array, Array, Array, PyTree]:
         latent, features = self.body(latent, action)
         discount = _output("discount", 3, features)
         if memory is not None:
@@ -103,7 +83,7 @@ class Prediction(nn.Module):
 
 
 class Projector(nn.Module):
-    """EfficientZero's consistency: the negative cosine between projections, plus 1."""
+    """EfficientZero's projector and predictor, for the consistency loss."""
 
     width: int
 

@@ -1,101 +1,101 @@
-"""MuZero's unrolled loss: Σₖ policy + value + reward, with the discount and consistency added."""
+"""MuZero's unrolled loss: a sum of named terms, each a function of one `Unroll`."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
 from muzero.devices.jax_settings import lenient
-from muzero.models.learned import LearnedModel
+from muzero.errors import UsageError, describe
 from muzero.models.networked import Networked
-from muzero.objectives.targets import Unrolls
-from muzero.types import Params
+from muzero.objectives.targets import Batch
+from muzero.objectives.unroll import Unroll, each_step, unrolled
+from muzero.types import Params, Scalar
 
-TERMS = ("policy", "value", "reward", "discount", "consistency")
+type Term = Callable[[Unroll], Array]  # Losses of any shape, which are averaged.
+
+
+def policy(unroll: Unroll) -> Array:
+    real, actions = unroll.real, unroll.model.spec.actions
+    return unroll.summed(actions.loss(unroll.policy_logits, real.policy, real.legal), real.playing)
+
+
+def value(unroll: Unroll) -> Array:
+    loss = unroll.model.value_head.loss(unroll.value_outputs, unroll.real.value)
+    return unroll.summed(loss, unroll.real.known)
+
+
+def reward(unroll: Unroll) -> Array:
+    loss = unroll.model.reward_head.loss(unroll.reward_outputs, unroll.real.reward)
+    return unroll.summed(loss, unroll.real.known[:-1])
+
+
+def discount(unroll: Unroll) -> Array:
+    classes = jax.nn.one_hot((unroll.real.discount + 1).astype(int), 3)
+    loss = optax.softmax_cross_entropy(unroll.discount_logits, classes)
+    return unroll.summed(loss, unroll.real.known[:-1])
+
+
+def consistency(unroll: Unroll) -> Array:
+    """How far g's latents are from those of the observations that really followed."""
+    model, real, imagined = unroll.model, unroll.real, unroll.latents[1:]
+    if model.projector:
+        _, guess = each_step(lambda x: model.apply_projector(unroll.params, x), imagined)
+        projection, _ = each_step(lambda x: model.apply_projector(unroll.target, x), real.latent)
+        loss = 1 - jnp.sum(guess * projection, -1)
+    else:
+        loss = jnp.mean((imagined - real.latent) ** 2, axis=range(2, imagined.ndim))
+    # A board's last position shows the line that won, which the reward is read from.
+    return unroll.summed(loss, real.playing[:-1] & (model.spec.is_board | ~real.absorbed[1:]))
+
+
+def built_in_terms(model: Networked) -> dict[str, Term]:
+    """Each is weighted by the setting of its name. Without a g, this is AlphaZero's loss."""
+    terms = [policy, value]
+    if model.unroll:
+        terms += [reward] + [discount] * model.config.network.predict_discount
+        terms += [consistency] * bool(model.config.loss.consistency)
+    return {term.__name__: term for term in terms}
 
 
 class Report(NamedTuple):
     losses: dict[str, Array]  # Each term, before its weight.
     value_error: Array  # [K + 1, B], absolute, in reward units; 0 outside the episode.
     reward_error: Array  # [K, B]
+    playing: Array  # [K + 1, B]
 
 
 @lenient()
 def unrolled_loss(
-    model: Networked, params: Params, target: Params, batch: Unrolls, weights: Array
+    model: Networked,
+    params: Params,
+    target: Params,
+    batch: Batch,
+    weights: Scalar,
+    extra: Mapping[str, Term] | None = None,
 ) -> tuple[Array, Report]:
     """`weights` [B] are the importance weights, and `target` the target network's parameters.
 
-    At K = 0, where true rules stand in for g, this is AlphaZero's loss.
+    The `extra` terms are added as they are, and so are the losses that the networks sow.
     """
-    settings, unroll = model.config.loss, model.config.unroll
-    first, own_loss = model.apply_h(params, batch.observation)
-    states, reward_error = first[None], jnp.zeros_like(batch.reward)
-    known = batch.playing | batch.absorbed
-    terms = {}
-
-    if isinstance(model, LearnedModel):
-        imagined, reward, discount = _imagine(model, params, first, batch.action)
-        states = jnp.concatenate([states, imagined])
-        terms["reward"] = (model.reward_head.loss(reward, batch.reward), known[:-1])
-        reward_error = jnp.abs(model.reward_head.predict(reward) - batch.reward)
-        if model.config.network.predict_discount:
-            classes = jax.nn.one_hot((batch.discount + 1).astype(int), 3)
-            terms["discount"] = (optax.softmax_cross_entropy(discount, classes), known[:-1])
-        if settings.consistency:
-            terms["consistency"] = (
-                _inconsistency(model, params, target, imagined, batch.latent),
-                # A board's last position shows the line that won, which the reward is read from.
-                batch.playing[:-1] & (model.spec.is_board | ~batch.absorbed[1:]),
-            )
-
-    policy, value = _each_step(model.apply_f, params, states)
-    terms = {
-        "policy": (
-            optax.softmax_cross_entropy(policy, batch.policy, where=batch.legal),
-            batch.playing,
-        ),
-        "value": (model.value_head.loss(value, batch.value), known),
-    } | terms
-
-    # As in the paper, the K imagined steps together weigh as much as the real one.
-    depth_weights = np.array([1] + [1 / unroll for _ in range(unroll)], np.float32)[:, None]
-    losses = {
-        name: jnp.sum(jnp.where(mask, loss, 0) * depth_weights[-len(loss) :] * weights) / len(first)
-        for name, (loss, mask) in terms.items()
-    }
-    total = jnp.array([getattr(settings, name) * loss for name, loss in losses.items()]).sum()
-    value_error = jnp.abs(model.value_head.predict(value) - batch.value)
-    report = Report(losses, batch.playing * value_error, batch.playing[:-1] * reward_error)
-    return total + own_loss, report
+    unroll, sown = unrolled(model, params, target, batch, weights)
+    losses = {name: term(unroll).mean() for name, term in built_in_terms(model).items()}
+    total = jnp.array([getattr(model.config.loss, name) * x for name, x in losses.items()]).sum()
+    own = [(name, _mean_of(name, term, unroll)) for name, term in (extra or {}).items()]
+    for name, loss in (*sown.items(), *own):
+        if name in losses:
+            raise UsageError(f"Two losses are called {name!r}. Give yours another name.")
+        losses[name], total = loss, total + loss
+    value_error, reward_error = abs(unroll.values - batch.value), abs(unroll.rewards - batch.reward)
+    playing = batch.playing
+    return total, Report(losses, playing * value_error, playing[:-1] * reward_error, playing)
 
 
-def _imagine(model: LearnedModel, params: Params, first: Array, actions: Array) -> Any:
-    """g's latents, rewards and discounts along the actions, each [K, B, ...]."""
-
-    def step(carry: tuple[Array, Any], action: Array) -> tuple[Any, Any]:
-        state, reward, discount, memory = model.apply_g(params, carry[0], action, carry[1])
-        onward = optax.scale_gradient(state, model.config.loss.gradient_scale)
-        return (onward, memory), (state, reward, discount)
-
-    return jax.lax.scan(step, (first, model.blank_memory(len(first))), actions, unroll=True)[1]
-
-
-def _inconsistency(
-    model: LearnedModel, params: Params, target: Params, imagined: Array, real: Array
-) -> Array:
-    """[K, B]: how far g's latents are from those of the observations that really followed."""
-    if not model.projector:
-        return jnp.mean((imagined - real) ** 2, axis=range(2, real.ndim))
-    _, guess = _each_step(model.apply_projector, params, imagined)
-    projection, _ = _each_step(model.apply_projector, target, real)
-    return 1 - jnp.sum(guess * projection, -1)
-
-
-def _each_step(network: Any, params: Params, states: Array) -> Any:
-    """Applies a network to [steps, B, ...] as one large batch."""
-    outputs = network(params, states.reshape(-1, *states.shape[2:]))
-    return jax.tree.map(lambda x: x.reshape(*states.shape[:2], -1), outputs)
+def _mean_of(name: str, term: Term, unroll: Unroll) -> Array:
+    try:
+        return jnp.mean(term(unroll), dtype=jnp.float32)
+    except Exception as error:
+        raise UsageError(f"The loss {name!r} raised {describe(error)}") from error

@@ -1,7 +1,7 @@
 """Turns windows from replay into unrolls, each with what the model should have predicted."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +10,17 @@ from jax import Array
 
 from muzero.devices.jax_settings import lenient
 from muzero.models.networked import Networked
-from muzero.objectives.augmentation import augment
-from muzero.objectives.returns import corrected_horizon, lambda_returns
-from muzero.objectives.symmetries import Symmetries
 from muzero.models.planning import plan
-from muzero.types import Observation, Params, Row
+from muzero.objectives.augmentation import Symmetries, augment
+from muzero.objectives.returns import corrected_horizon, lambda_returns
+from muzero.types import Observation, Params, PyTree, Row
 
 
-class Unrolls(NamedTuple):
+class Batch(NamedTuple):
     """B unrolls of K steps. Rewards and values are in reward units."""
 
     observation: Observation  # [B, ...], where each starts.
+    observations: Observation  # [K + 1, B, ...], from there on.
     action: Array  # [K, B]
     reward: Array  # [K, B]
     discount: Array  # [K, B]: −1, 0 or 1.
@@ -31,6 +31,10 @@ class Unrolls(NamedTuple):
     playing: Array  # [K + 1, B]: the episode is still going at this position.
     absorbed: Array  # [K + 1, B]: it has terminated. If neither, it was cut off.
 
+    @property
+    def known(self) -> Array:
+        return self.playing | self.absorbed
+
 
 @lenient()
 def build(
@@ -40,21 +44,23 @@ def build(
     rows: Row,
     age: Array,
     symmetries: Symmetries | None = None,
-) -> Unrolls:
+) -> Batch:
     """`rows` is [windows, config.window, ...], and `target` the target network's parameters."""
     config, settings = model.config, model.config.targets
     search_key, action_key = jax.random.split(key)
     if config.loss.shift or config.loss.intensity:
         varied = augment(model.spec, config.loss, jax.random.fold_in(key, 2), rows.observation)
         rows = rows._replace(observation=varied)
-    state, _ = model.apply_h(target, _merge(rows.observation))
+    state = model.apply_h(target, _merge(rows.observation))
     if settings.bootstrap == "network":
-        rows = rows._replace(value=model.guess(target, state).value.reshape(rows.value.shape))
+        rows = rows._replace(
+            value=model.predict_from_state(target, state).value.reshape(rows.value.shape)
+        )
     if settings.reanalyse:
         rows = _reanalyse(model, target, search_key, rows)
     if symmetries:
         rows = symmetries.apply(jax.random.fold_in(key, 3), rows)
-        state, _ = model.apply_h(target, _merge(rows.observation))
+        state = model.apply_h(target, _merge(rows.observation))
 
     horizon = trust = None
     if settings.follow_policy:
@@ -68,7 +74,7 @@ def build(
         rows.reward, discounts, rows.final, rows.value, horizon=horizon, trust=trust
     )
 
-    along = partial(_along_unrolls, starts=config.loss.starts, unroll=config.unroll)
+    along = partial(_along_unrolls, starts=config.loss.starts, unroll=model.unroll)
     discount, cut = along(rows.discount), _so_far(along(rows.final))
     terminates = ~cut & (discount == 0)
     absorbed = jnp.pad(_so_far(terminates)[:-1], ((1, 0), (0, 0)))
@@ -76,16 +82,17 @@ def build(
     moved = playing[:-1]
     # After the end any action leads nowhere and earns nothing. What replay holds there belongs to
     # the next episode, so it is not used.
-    any_action = jax.random.randint(action_key, moved.shape, 0, model.spec.num_actions)
+    any_action = model.spec.actions.sample(action_key, moved.shape)
     reward = jnp.where(moved, along(rows.reward)[:-1], 0) / target["reward_unit"]
-    return Unrolls(
+    return Batch(
         observation=_merge(jax.tree.map(lambda x: x[:, : config.loss.starts], rows.observation)),
+        observations=jax.tree.map(along, rows.observation),
         action=jnp.where(moved, along(rows.action)[:-1], any_action),
         reward=jnp.cumsum(reward, 0) if config.network.value_prefix else reward,
         discount=jnp.where(moved, discount[:-1], 0),
         latent=along(state.reshape(*rows.value.shape, *state.shape[1:]))[1:],
         policy=along(rows.policy),
-        legal=along(rows.legal) if config.knows_rules and rows.legal is not None else None,
+        legal=along(rows.legal) if model.takes_states and rows.legal is not None else None,
         value=jnp.where(playing, along(returns), 0) / target["reward_unit"],
         playing=playing,
         absorbed=absorbed,
@@ -119,6 +126,6 @@ def _so_far(flags: Array) -> Array:
     return jnp.any(earlier & flags, 1)
 
 
-def _merge(tree: Any) -> Any:
+def _merge(tree: PyTree) -> PyTree:
     """Merges the two leading axes."""
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)

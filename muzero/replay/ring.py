@@ -1,30 +1,31 @@
 """Stores each step once, in order, so that an episode is never cut into pieces."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from muzero.devices.jax_settings import lenient
+from muzero.types import PyTree
 
 
 class Ring(NamedTuple):
-    rows: Any  # A pytree of [length, environments, ...].
-    written: Any  # Rows ever added. Row t lives at t % length.
+    rows: PyTree  # A pytree of [length, environments, ...].
+    written: PyTree  # Rows ever added. Row t lives at t % length.
 
     @property
     def shape(self) -> tuple[int, int]:
         return jax.tree.leaves(self.rows)[0].shape[:2]
 
 
-def create(row: Any, length: int) -> Ring:
+def create(row: PyTree, length: int) -> Ring:
     """An empty ring for rows like `row`, whose arrays are [environments, ...]."""
     rows = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), row)
     return Ring(rows, jnp.int32(0))
 
 
-def add(ring: Ring, row: Any) -> Ring:
+def add(ring: Ring, row: PyTree) -> Ring:
     """A ring without rows only counts."""
 
     def put(stored: Array, new: Array) -> Array:
@@ -53,12 +54,12 @@ def following(ring: Ring, positions: Array, window: int) -> Array:
     return (positions[:, None] + jnp.arange(window) * environments) % (length * environments)
 
 
-def read(ring: Ring, positions: Array) -> Any:
+def read(ring: Ring, positions: Array) -> PyTree:
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[positions], ring.rows)
 
 
 @lenient()
-def read_stacked(ring: Ring, positions: Array, history: int) -> Any:
+def read_stacked(ring: Ring, positions: Array, history: int) -> PyTree:
     """Rows whose observations are stacks of the latest frames, as the environment gave them."""
     rows = read(ring, positions)
     if history == 1:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +22,7 @@ from muzero.search.arrays import (
 from muzero.search.loop import Forest, Rule, Select, Simulator, forest_of
 from muzero.search.nodes import Nodes, checked, edge_visits, edges, plant, to_tree
 from muzero.search.qtransforms import QReader, QTransform, is_node_local, q_reader
+from muzero.types import Count, PyTree, Scalar
 
 _SHALLOW = 8  # Up to this depth, choosing on the way down is quicker than remembering choices.
 _WORTH_A_WAVE = 4  # Calls of the model that each width of wave must save, on a CPU.
@@ -31,18 +31,18 @@ _TINY_MODEL = 2**16  # Weights.
 
 @lenient()
 def gumbel_muzero_policy(
-    params: Any,
+    params: PyTree,
     rng_key: Array,
     root: mctx.RootFnOutput,
     recurrent_fn: mctx.RecurrentFn,
     num_simulations: int,
     invalid_actions: Array | None = None,
-    max_depth: Any = None,
+    max_depth: Count | None = None,
     loop_fn: mctx.LoopFn = lax.fori_loop,
     *,
     qtransform: QTransform = mctx.qtransform_completed_by_mix_value,
     max_num_considered_actions: int = 16,
-    gumbel_scale: Any = 1.0,
+    gumbel_scale: Scalar = 1.0,
     waves: bool | None = None,
     rerank: bool = False,
 ) -> mctx.PolicyOutput:
@@ -87,7 +87,7 @@ def gumbel_muzero_policy(
     may_wave &= waves is not False and (invalid is None or most < actions)
 
     def simulate(in_waves: bool, forest: Forest) -> Forest:
-        done: Any = 0
+        done: Count = 0
         if in_waves:
             in_step = invalid is None or jnp.all(candidates == most)
             for run in runs:
@@ -114,7 +114,7 @@ def gumbel_muzero_policy(
     )
 
 
-def _waves_pay(params: Any, batch: int, actions: int, runs: list[halving.Run]) -> bool:
+def _waves_pay(params: PyTree, batch: int, actions: int, runs: list[halving.Run]) -> bool:
     """On a CPU. Without them, XLA makes one kernel of a lone tree's search in a tiny model."""
     weights = sum(getattr(leaf, "size", 0) for leaf in jax.tree.leaves(params))
     if batch == 1 and actions <= FEW_SCORES and 0 < weights <= _TINY_MODEL:
@@ -158,7 +158,7 @@ class _Contest:
             chosen = ranked(self.scores(0.0), run.width).T
         deepest = run.first_sweep + run.waves  # A sweep deepens a tree by one level at most.
 
-        def wave(index: Any, forest: Forest) -> Forest:
+        def wave(index: Count, forest: Forest) -> Forest:
             return self.simulator.wave(forest, run.start + index * run.width, chosen, deepest)
 
         if isinstance(count, int) and count == 1:
@@ -166,7 +166,13 @@ class _Contest:
         return lax.fori_loop(0, count, wave, forest)
 
     def one_by_one(
-        self, forest: Forest, sweeps: Array, places: Array, most: int, start: Any, loop: mctx.LoopFn
+        self,
+        forest: Forest,
+        sweeps: Array,
+        places: Array,
+        most: int,
+        start: Count,
+        loop: mctx.LoopFn,
     ) -> Forest:
         """The simulations from `start` on.
 
@@ -175,7 +181,7 @@ class _Contest:
         """
         any_ranks = (places == 0).reshape(-1, places.shape[-1]).any(0).astype(jnp.int32)
 
-        def simulate(simulation: Any, state: tuple[Forest, Array]) -> tuple[Forest, Array]:
+        def simulate(simulation: Count, state: tuple[Forest, Array]) -> tuple[Forest, Array]:
             forest, order = state
             place = places[..., simulation, None]
 

@@ -10,7 +10,7 @@ to a packed list of the nodes that the last backup changed.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from jax import Array, lax
 
 from muzero.search.arrays import add, put, running_total, take
 from muzero.search.nodes import NONE, Nodes, Stats, leaves, like, with_room
+from muzero.types import Count, PyTree
 
 Select = Callable[[Array], Array]  # From rows to the action that each of those nodes takes next.
 
@@ -71,15 +72,15 @@ class _Edge(NamedTuple):
 class Simulator:
     """What stays fixed during a search."""
 
-    params: Any
+    params: PyTree
     recurrent_fn: mctx.RecurrentFn
     rule: Rule
     keys: Array  # One for each simulation.
     batch: int
-    max_depth: Any = None
+    max_depth: Count | None = None
 
     def wave(
-        self, forest: Forest, simulation: Any, root_actions: Array, deepest: int | None = None
+        self, forest: Forest, simulation: Count, root_actions: Array, deepest: int | None = None
     ) -> Forest:
         """Runs the simulations numbered from `simulation` on, which begin with `root_actions`.
 
@@ -125,10 +126,10 @@ class Simulator:
             return step(edge)
         return lax.while_loop(lambda edge: going(edge).any(), step, edge)
 
-    def _expand(self, nodes: Nodes, simulation: Any, edge: _Edge, from_roots: bool) -> Nodes:
+    def _expand(self, nodes: Nodes, simulation: Count, edge: _Edge, from_roots: bool) -> Nodes:
         """One call of the model, mapped over the wave so that it sees the caller's batch size."""
 
-        def evaluate(key: Array, action: Array, embedding: Any) -> Any:
+        def evaluate(key: Array, action: Array, embedding: PyTree) -> PyTree:
             output = self.recurrent_fn(self.params, key, action, embedding)
             step, embedding = jax.tree.map(jnp.asarray, output)
             _check_step(step, self.batch, nodes.children.shape[-1])
@@ -178,7 +179,7 @@ class Simulator:
         nodes = forest.nodes
         ends = running_total(depth)  # Of each lane's stretch of the list.
 
-        def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        def step(state: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
             rows, returns, table, stale, level = state
             stats, zeros = Stats.unpack(take(table, rows)), jnp.zeros_like(returns)
             if self.rule.first_choice:

@@ -4,7 +4,7 @@ All B trees of a batch share flat tables. Node `n` of tree `b` is row `n * B + b
 that a wave adds are one contiguous block. An edge's statistics live in the node that it leads to.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import mctx
 from jax import Array
 
 from muzero.search.arrays import take, widened
+from muzero.types import PyTree
 
 NONE = -1  # In place of a row: no parent, or a child that is not expanded yet.
 
@@ -46,10 +47,10 @@ class Nodes(NamedTuple):
     raw_value: Array  # [rows]
     logits: Array  # [rows, actions]
     prior: Array  # [rows, actions]: the softmax of the logits
-    embedding: Any  # [rows, ...]
+    embedding: PyTree  # [rows, ...]
 
 
-def leaves(step: mctx.RecurrentFnOutput, embedding: Any, parent: Array, action: Array) -> Nodes:
+def leaves(step: mctx.RecurrentFnOutput, embedding: PyTree, parent: Array, action: Array) -> Nodes:
     """Childless nodes, visited once, from the model's output."""
     dtype = widened(step.value).dtype
     stats = Stats(jnp.ones_like(step.value), step.value, step.reward, step.discount)
@@ -119,7 +120,9 @@ def edges(nodes: Nodes, rows: Array) -> Stats:
     return Stats(*(jnp.where(children != NONE, field, 0) for field in stats))
 
 
-def view(nodes: Nodes, rows: Array, invalid: Array | None = None, extra: Any = None) -> mctx.Tree:
+def view(
+    nodes: Nodes, rows: Array, invalid: Array | None = None, extra: PyTree = None
+) -> mctx.Tree:
     """The nodes in `rows`, of shape [trees, nodes], as an `mctx.Tree` whose links are still rows.
 
     XLA computes only the fields that are read.
@@ -152,7 +155,7 @@ def edge_visits(nodes: Nodes, rows: Array) -> Array:
     return edges(nodes, rows).visits.T.astype(jnp.int32)
 
 
-def to_tree(nodes: Nodes, batch: int, invalid: Array | None, extra: Any = None) -> mctx.Tree:
+def to_tree(nodes: Nodes, batch: int, invalid: Array | None, extra: PyTree = None) -> mctx.Tree:
     """The whole batch as an `mctx.Tree`."""
     if invalid is None:
         invalid = jnp.zeros_like(nodes.logits[:batch])

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from muzero.search.loop import Forest
 from muzero.search.nodes import Nodes, checked, to_tree, view
 from muzero.search.qtransforms import QTransform, is_node_local, q_reader
 from muzero.search.sequential import Setting
+from muzero.types import Count, PyTree, Scalar
 
 # With less of the prior than this on legal actions, noise would drown what it says about them.
 _LEAST_LEGAL_MASS = 1e-4
@@ -23,28 +24,28 @@ _LEAST_LEGAL_MASS = 1e-4
 
 class _Own(NamedTuple):
     action_key: Array
-    pb_c_init: Any
-    pb_c_base: Any
-    temperature: Any
+    pb_c_init: Scalar
+    pb_c_base: Scalar
+    temperature: Scalar
 
 
 @lenient()
 def muzero_policy(
-    params: Any,
+    params: PyTree,
     rng_key: Array,
     root: mctx.RootFnOutput,
     recurrent_fn: mctx.RecurrentFn,
     num_simulations: int,
     invalid_actions: Array | None = None,
-    max_depth: Any = None,
+    max_depth: Count | None = None,
     loop_fn: mctx.LoopFn = lax.fori_loop,
     *,
     qtransform: QTransform = mctx.qtransform_by_parent_and_siblings,
-    dirichlet_fraction: Any = 0.25,
-    dirichlet_alpha: Any = 0.3,
-    pb_c_init: Any = 1.25,
-    pb_c_base: Any = 19652,
-    temperature: Any = 1.0,
+    dirichlet_fraction: Scalar = 0.25,
+    dirichlet_alpha: Scalar = 0.3,
+    pb_c_init: Scalar = 1.25,
+    pb_c_base: Scalar = 19652,
+    temperature: Scalar = 1.0,
     subtree: mctx.Tree | None = None,
 ) -> mctx.PolicyOutput:
     """PUCT search, in place of `mctx.muzero_policy`.
@@ -63,21 +64,21 @@ def muzero_policy(
 
 @lenient()
 def timed_muzero_policy(
-    params: Any,
+    params: PyTree,
     rng_key: Array,
     root: mctx.RootFnOutput,
     recurrent_fn: mctx.RecurrentFn,
     seconds: float,
     max_simulations: int,
     invalid_actions: Array | None = None,
-    max_depth: Any = None,
+    max_depth: Count | None = None,
     *,
     qtransform: QTransform = mctx.qtransform_by_parent_and_siblings,
-    dirichlet_fraction: Any = 0.25,
-    dirichlet_alpha: Any = 0.3,
-    pb_c_init: Any = 1.25,
-    pb_c_base: Any = 19652,
-    temperature: Any = 1.0,
+    dirichlet_fraction: Scalar = 0.25,
+    dirichlet_alpha: Scalar = 0.3,
+    pb_c_init: Scalar = 1.25,
+    pb_c_base: Scalar = 19652,
+    temperature: Scalar = 1.0,
     subtree: mctx.Tree | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> mctx.PolicyOutput:
@@ -100,31 +101,29 @@ def timed_muzero_policy(
 
 
 def _begin(
-    params: Any,
+    params: PyTree,
     key: Array,
     root: mctx.RootFnOutput,
     simulations: int,
     invalid: Array | None,
-    max_depth: Any,
-    noise_fraction: Any,
-    noise_alpha: Any,
-    pb_c_init: Any,
-    pb_c_base: Any,
-    temperature: Any,
+    max_depth: Count | None,
+    noise_fraction: Scalar,
+    noise_alpha: Scalar,
+    pb_c_init: Scalar,
+    pb_c_base: Scalar,
+    temperature: Scalar,
     subtree: mctx.Tree | None,
 ) -> tuple[Setting, Forest]:
     root = checked(root)
     action_key, noise_key, search_key = jax.random.split(key, 3)
     logits = _noisy_logits(noise_key, root.prior_logits, invalid, noise_fraction, noise_alpha)
-    root, own = (
-        root.replace(prior_logits=logits),
-        _Own(action_key, pb_c_init, pb_c_base, temperature),
-    )
+    root = root.replace(prior_logits=logits)
+    own = _Own(action_key, pb_c_init, pb_c_base, temperature)
     return sequential.begin(params, search_key, root, simulations, invalid, max_depth, subtree, own)
 
 
 def _noisy_logits(
-    key: Array, logits: Array, invalid: Array | None, fraction: Any, alpha: Any
+    key: Array, logits: Array, invalid: Array | None, fraction: Scalar, alpha: Scalar
 ) -> Array:
     """The root's prior, mixed with Dirichlet noise, on the legal actions."""
     prior = jax.nn.softmax(logits)
@@ -141,8 +140,8 @@ def _noisy_logits(
 def _advance(
     setting: Setting,
     forest: Forest,
-    start: Any,
-    stop: Any,
+    start: Count,
+    stop: Count,
     recurrent_fn: mctx.RecurrentFn,
     qtransform: QTransform,
     loop_fn: mctx.LoopFn = lax.fori_loop,

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,9 @@ from jax import Array
 from muzero.devices.jax_settings import lenient
 from muzero.search.arrays import take, widened
 from muzero.search.nodes import NONE, Nodes, Stats, edges, to_tree, view
+from muzero.types import Count, PyTree, Scalar
 
-QTransform = Callable[[mctx.Tree, Any], Array]
+QTransform = Callable[[mctx.Tree, Count], Array]
 QReader = Callable[[Nodes], Callable[[Array], Array]]
 
 _NODE_LOCAL = (
@@ -24,7 +24,9 @@ _NODE_LOCAL = (
 
 
 @lenient()
-def qtransform_by_tree_min_max(tree: mctx.Tree, node_index: Any, *, epsilon: Any = 1e-8) -> Array:
+def qtransform_by_tree_min_max(
+    tree: mctx.Tree, node_index: Count, *, epsilon: Scalar = 1e-8
+) -> Array:
     """A node's Q values, scaled to [0, 1] by the lowest and highest Q in its (unbatched) tree.
 
     Unvisited actions get 0. `epsilon` is the smallest range that Q is divided by.
@@ -34,7 +36,7 @@ def qtransform_by_tree_min_max(tree: mctx.Tree, node_index: Any, *, epsilon: Any
     return _within(_bounds(q, tree.children_visits > 0), tree, node_index, epsilon=epsilon)
 
 
-def _beyond_float16(arrays: Any) -> Any:
+def _beyond_float16(arrays: PyTree) -> PyTree:
     """Float16 rounds a transform's epsilon to 0, so that equal Q values would give 0 / 0."""
     return jax.tree.map(lambda x: widened(x) if x.dtype == jnp.float16 else x, arrays)
 
@@ -43,7 +45,9 @@ def _bounds(q: Array, visited: Array, axis: int | None = None) -> tuple[Array, A
     return jnp.where(visited, q, jnp.inf).min(axis), jnp.where(visited, q, -jnp.inf).max(axis)
 
 
-def _within(bounds: tuple[Array, Array], tree: mctx.Tree, node: Any, epsilon: Any = 1e-8) -> Array:
+def _within(
+    bounds: tuple[Array, Array], tree: mctx.Tree, node: Count, epsilon: Scalar = 1e-8
+) -> Array:
     low, high = bounds
     scaled = (tree.qvalues(node) - low) / jnp.maximum(high - low, epsilon)
     return jnp.where(tree.children_visits[node] > 0, scaled, 0)
@@ -53,11 +57,11 @@ def _completed_by_mix_value(
     nodes: Nodes,
     rows: Array,
     *,
-    value_scale: Any = 0.1,
-    maxvisit_init: Any = 50.0,
+    value_scale: Scalar = 0.1,
+    maxvisit_init: Scalar = 50.0,
     rescale_values: bool = True,
     use_mixed_value: bool = True,
-    epsilon: Any = 1e-8,
+    epsilon: Scalar = 1e-8,
 ) -> Array:
     """mctx's transform of this name, as [actions, rows], which a CPU vectorises across rows."""
     edge = edges(nodes, rows)
@@ -75,7 +79,7 @@ def _completed_by_mix_value(
     return ((maxvisit_init + edge.visits.max(0)) * value_scale * q).astype(nodes.raw_value.dtype)
 
 
-def _unwrap(qtransform: QTransform) -> tuple[Callable[..., Array], dict[str, Any]]:
+def _unwrap(qtransform: QTransform) -> tuple[Callable[..., Array], dict[str, PyTree]]:
     if isinstance(qtransform, functools.partial):
         return qtransform.func, qtransform.keywords
     return qtransform, {}
@@ -87,7 +91,7 @@ def is_node_local(qtransform: QTransform) -> bool:
 
 
 def q_reader(
-    qtransform: QTransform, nodes: Nodes, batch: int, invalid: Array | None, extra: Any = None
+    qtransform: QTransform, nodes: Nodes, batch: int, invalid: Array | None, extra: PyTree = None
 ) -> Callable[[Array], Array]:
     """A function from rows to their transformed Q values.
 

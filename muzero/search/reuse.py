@@ -37,10 +37,8 @@ def subtree_after(tree: mctx.Tree, action: Array | None, max_nodes: int) -> mctx
 
     # Each pass doubles how far up the tree a node has looked for the new root.
     rows = jnp.arange(len(nodes.parent), dtype=jnp.int32)
-    inside, ancestor = (
-        rows == new_root[rows % batch],
-        jnp.where(nodes.parent == NONE, rows, nodes.parent),
-    )
+    inside = rows == new_root[rows % batch]
+    ancestor = jnp.where(nodes.parent == NONE, rows, nodes.parent)
     for _ in range(size.bit_length()):
         inside, ancestor = inside | inside[ancestor], ancestor[ancestor]
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,9 @@ from muzero.devices.jax_settings import lenient
 from muzero.search.arrays import argmax, check_mask, widened
 from muzero.search.nodes import checked
 from muzero.search.sequential import until
+from muzero.types import Count, PyTree, Scalar
 
-RolloutPolicy = Callable[[Any, Array, Array, Any], Array]  # (params, key, logits, embedding)
+RolloutPolicy = Callable[[PyTree, Array, Array, PyTree], Array]  # (params, key, logits, embedding)
 
 NEGLIGIBLE = 1e-3  # A rollout ends when the discounts so far multiply to less than this.
 LEAST_TO_SETTLE = 32  # Fewer trials say too little about their own spread.
@@ -32,13 +33,13 @@ def is_legal(logits: Array) -> Array:
 
 
 @lenient()
-def by_prior(params: Any, key: Array, logits: Array, embedding: Any) -> Array:
+def by_prior(params: PyTree, key: Array, logits: Array, embedding: PyTree) -> Array:
     """Draws from the model's policy."""
     return jax.random.categorical(key, logits)
 
 
 @lenient()
-def at_random(params: Any, key: Array, logits: Array, embedding: Any) -> Array:
+def at_random(params: PyTree, key: Array, logits: Array, embedding: PyTree) -> Array:
     """Draws evenly from the legal actions."""
     so_far = jnp.cumsum(is_legal(logits), -1)
     draw = jax.random.uniform(key, (len(logits), 1)) * so_far[:, -1:]
@@ -59,8 +60,8 @@ class Rollouts:
 
     @lenient()
     def __call__(
-        self, params: Any, key: Array, action: Array, embedding: Any
-    ) -> tuple[mctx.RecurrentFnOutput, Any]:
+        self, params: PyTree, key: Array, action: Array, embedding: PyTree
+    ) -> tuple[mctx.RecurrentFnOutput, PyTree]:
         step_key, key = jax.random.split(key)
         step, embedding = self.recurrent_fn(params, step_key, action, embedding)
         start = jax.tree.map(lambda x: jnp.repeat(x, self.count, 0), (step, embedding))
@@ -71,17 +72,17 @@ class Rollouts:
 
     def _play_out(
         self,
-        params: Any,
+        params: PyTree,
         key: Array,
         action_dtype: np.dtype,
         first: mctx.RecurrentFnOutput,
-        embedding: Any,
+        embedding: PyTree,
     ) -> Array:
-        def going(carry: tuple[Any, ...]) -> Array:
+        def going(carry: tuple[PyTree, ...]) -> Array:
             steps, weight, *_ = carry
             return (steps < self.max_steps) & jnp.any(weight != 0)
 
-        def move(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        def move(carry: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
             steps, weight, total, logits, _, embedding = carry
             choice_key, step_key = jax.random.split(jax.random.fold_in(key, steps))
             action = jnp.asarray(self.policy(params, choice_key, logits, embedding), action_dtype)
@@ -116,7 +117,7 @@ class _Sums(NamedTuple):
 
 @lenient()
 def rollout_policy(
-    params: Any,
+    params: PyTree,
     rng_key: Array,
     root: mctx.RootFnOutput,
     recurrent_fn: mctx.RecurrentFn,
@@ -162,26 +163,26 @@ class _Trials(NamedTuple):
 @functools.partial(jax.jit, static_argnums=0)
 def _advance(
     trials: _Trials,
-    params: Any,
+    params: PyTree,
     key: Array,
-    embedding: Any,
+    embedding: PyTree,
     legal: Array,
-    tolerance: Any,
+    tolerance: Scalar,
     sums: _Sums,
-    start: Any,
-    stop: Any,
+    start: Count,
+    stop: Count,
 ) -> _Sums:
     """Each root's lanes take its legal actions in turn, so none is spent on an illegal one."""
     in_turn, choices = jnp.argsort(~legal, 1), jnp.maximum(legal.sum(1, keepdims=True), 1)
     lanes = jax.tree.map(lambda x: jnp.repeat(x, trials.at_once, 0), embedding)
     roots = jnp.arange(len(legal))[:, None]
 
-    def going(carry: tuple[Array, _Sums]) -> Array:
+    def going(carry: tuple[Count, _Sums]) -> Array:
         number, sums = carry
         settled = (sums.standard_errors < tolerance) & (sums.trials >= LEAST_TO_SETTLE)
         return (number < stop) & jnp.any(legal & ~settled & (sums.trials < trials.total))
 
-    def one_round(carry: tuple[Array, _Sums]) -> tuple[Array, _Sums]:
+    def one_round(carry: tuple[Count, _Sums]) -> tuple[Count, _Sums]:
         number, sums = carry
         trial, place = jnp.divmod(number * trials.at_once + jnp.arange(trials.at_once), choices)
         actions = in_turn[roots, place].astype(jnp.int32)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +13,18 @@ from muzero.search.arrays import argmax, simulation_keys, take
 from muzero.search.loop import Forest, Rule, Simulator, forest_of
 from muzero.search.nodes import Nodes, plant
 from muzero.search.reuse import graft
+from muzero.types import Count, PyTree
 
 
 class Setting(NamedTuple):
     """The arrays that stay fixed during a search."""
 
-    params: Any
+    params: PyTree
     keys: Array
     tie_order: Array  # [batch, actions]
     invalid: Array | None
-    max_depth: Any
-    own: Any  # What the scores and the final choice need.
+    max_depth: Count | None
+    own: PyTree  # What the scores and the final choice need.
 
 
 class Scoring(NamedTuple):
@@ -35,14 +36,14 @@ class Scoring(NamedTuple):
 
 
 def begin(
-    params: Any,
+    params: PyTree,
     key: Array,
     root: mctx.RootFnOutput,
     simulations: int,
     invalid: Array | None,
-    max_depth: Any,
+    max_depth: Count | None,
     subtree: mctx.Tree | None,
-    own: Any,
+    own: PyTree,
 ) -> tuple[Setting, Forest]:
     nodes = plant(root)
     if subtree is not None:
@@ -56,8 +57,8 @@ def begin(
 def advance(
     setting: Setting,
     forest: Forest,
-    start: Any,
-    stop: Any,
+    start: Count,
+    stop: Count,
     recurrent_fn: mctx.RecurrentFn,
     scoring: Scoring,
     loop_fn: mctx.LoopFn = lax.fori_loop,
@@ -81,7 +82,7 @@ def advance(
         setting.params, recurrent_fn, rule, setting.keys, batch, setting.max_depth
     )
 
-    def simulate(simulation: Any, forest: Forest) -> Forest:
+    def simulate(simulation: Count, forest: Forest) -> Forest:
         scores = scoring.scorer(setting, forest.nodes)(roots)
         if setting.invalid is not None:
             scores = jnp.where(setting.invalid, -jnp.inf, scores)
@@ -93,10 +94,10 @@ def advance(
 def until(
     deadline: float,
     most: int,
-    state: Any,
-    step: Callable[[Any, int, int], Any],
+    state: PyTree,
+    step: Callable[[PyTree, int, int], PyTree],
     clock: Callable[[], float] = time.monotonic,
-) -> Any:
+) -> PyTree:
     """Calls `step(state, start, stop)` on ever more of `most` rounds, while there is time.
 
     At least one round runs.

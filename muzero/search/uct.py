@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from muzero.search.loop import Forest
 from muzero.search.nodes import Nodes, Stats, checked, edges, to_tree
 from muzero.search.rollouts import RolloutPolicy, Rollouts, at_random, is_legal
 from muzero.search.sequential import Setting
+from muzero.types import Count, PyTree, Scalar
 
 _DRAWS = 1021  # Random numbers are drawn once, and looked up by node and visit.
 _AHEAD = 1e30  # Of any score made of values.
@@ -24,21 +25,21 @@ _AHEAD = 1e30  # Of any score made of values.
 
 class _Own(NamedTuple):
     draws: Array  # [_DRAWS, actions + 1]
-    exploration: Any
-    epsilon: Any
+    exploration: Scalar
+    epsilon: Scalar
 
 
 @lenient()
 def uct_policy(
-    params: Any,
+    params: PyTree,
     rng_key: Array,
     root: mctx.RootFnOutput,
     recurrent_fn: mctx.RecurrentFn,
     num_simulations: int,
     invalid_actions: Array | None = None,
     *,
-    exploration: Any = 2**0.5,
-    epsilon: Any = 0.0,
+    exploration: Scalar = 2**0.5,
+    epsilon: Scalar = 0.0,
     policy: RolloutPolicy = at_random,
     rollouts: int = 1,
     max_steps: int = 1000,
@@ -70,14 +71,14 @@ def uct_policy(
 
 @functools.partial(jax.jit, static_argnames="simulations")
 def _begin(
-    params: Any,
+    params: PyTree,
     key: Array,
     root: mctx.RootFnOutput,
     simulations: int,
     invalid: Array | None,
     subtree: mctx.Tree | None,
-    exploration: Any,
-    epsilon: Any,
+    exploration: Scalar,
+    epsilon: Scalar,
 ) -> tuple[Setting, Forest]:
     root = checked(root)
     key, draw_key = jax.random.split(key)
@@ -103,7 +104,9 @@ def _edges(nodes: Nodes, rows: Array) -> Stats:
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnames="forest")
-def _advance(simulate: Rollouts, setting: Setting, forest: Forest, start: Any, stop: Any) -> Forest:
+def _advance(
+    simulate: Rollouts, setting: Setting, forest: Forest, start: Count, stop: Count
+) -> Forest:
     def scorer(setting: Setting, nodes: Nodes) -> Callable[[Array], Array]:
         return lambda rows: _scores(setting, rows, take(nodes.logits, rows), _edges(nodes, rows))
 

@@ -14,17 +14,19 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jax
 import numpy as np
 
 from muzero.config import migrations
-from muzero.system import portable
-from muzero.errors import RunError, UsageError, describe
-from muzero.system.files import write_whole
 from muzero.devices import cluster
+from muzero.errors import RunError, UsageError, describe
 from muzero.storage.trees import first_misfit, named_leaves, rebuild
+from muzero.system import portable
+from muzero.system.files import write_whole
+from muzero.types import PyTree
 
 KEPT = 2
 LARGE = 2**20  # Entries.
@@ -32,7 +34,7 @@ HEADER = ("format", "seconds")
 ITEM, SEAL = "default", "checksums.json"  # In a checkpoint. Format 1 has neither.
 
 
-def orbax() -> Any:
+def orbax() -> ModuleType:
     import orbax.checkpoint  # Slow to import, and a run can do that while it compiles.
 
     return orbax.checkpoint
@@ -51,13 +53,13 @@ def latest(folder: Path) -> Path | None:
 def latest_whole(folder: Path, say: Callable[[str], None]) -> Path | None:
     """The newest that is as it was written. If all are damaged, that is an error."""
     faults: list[str] = []
-    for path in filter(_is_finished, newest_first(folder)):
+    for path in newest_first(folder):
         if not (fault := _damage(path)):
             for each in faults:
                 say(f"{each} Going on from the one before it, at step {int(path.name):,}.")
             return path
         faults.append(f"The checkpoint {path} is damaged: {fault}.")
-    if faults:
+    if latest(folder):
         raise UsageError(
             f"{' '.join(faults)} Restore a copy, or begin a new run from this one's weights with "
             "start_from."
@@ -65,7 +67,7 @@ def latest_whole(folder: Path, say: Callable[[str], None]) -> Path | None:
     return None
 
 
-def save(folder: Path, state: Any, seconds: float, after: int = -1) -> None:
+def save(folder: Path, state: PyTree, seconds: float, after: int = -1) -> None:
     """Every process calls this, and writes the parts that its own devices hold.
 
     `after` is the step of the last whole checkpoint. Any later ones are damaged or unfinished.
@@ -97,18 +99,18 @@ def save(folder: Path, state: Any, seconds: float, after: int = -1) -> None:
         raise OSError(str(error).partition(" [")[0]) from error
 
 
-def contents(path: Path) -> dict[str, Any]:
+def contents(path: Path) -> dict[str, jax.ShapeDtypeStruct]:
     """The shape and type of each stored array, by name."""
     with _opened(path) as (checkpointer, item):
         return dict(checkpointer.metadata(item).item_metadata.tree)
 
 
-def restore(path: Path, like: Any, shardings: Any = None) -> tuple[Any, float]:
+def restore(path: Path, like: PyTree, shardings: PyTree = None) -> tuple[PyTree, float]:
     """The state, on these devices or else in NumPy, and the seconds that the run had taken."""
     shapes = jax.eval_shape(partial(jax.tree.map, _key_data), like)
     wanted, places = named_leaves(shapes), named_leaves(shardings)
 
-    def target(name: str, found: Any) -> Any:
+    def target(name: str, found: jax.ShapeDtypeStruct) -> object:
         """Devices read their own parts of large arrays. Small ones are quicker through NumPy."""
         fits = name in places and wanted[name].shape == tuple(found.shape)
         if fits and _is_direct(wanted[name], places[name]):
@@ -120,7 +122,7 @@ def restore(path: Path, like: Any, shardings: Any = None) -> tuple[Any, float]:
         stored = checkpointer.restore(item, targets)
         version, seconds = (stored.pop(name).item() for name in HEADER)
     try:
-        stored = migrations.upgrade_checkpoint(stored, version, wanted)
+        stored = migrations.upgrade("checkpoint", stored, version, wanted)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     stored |= {name: np.empty(x.shape, x.dtype) for name, x in wanted.items() if not x.size}
@@ -152,6 +154,8 @@ def _seal(path: Path) -> None:
 
 def _damage(path: Path) -> str | None:
     """Format 1 has no checksums, so it is only known to be damaged if Orbax cannot open it."""
+    if not _is_finished(path):
+        return f"it has no {SEAL}, as its writing may have been cut short"
     if not (path / SEAL).exists():
         try:
             return None if contents(path) else "it is empty"
@@ -211,17 +215,17 @@ def _opened(path: Path) -> Iterator[tuple[Any, Path]]:
             raise UsageError(f"The checkpoint {path} is damaged: {error}") from error
 
 
-def _storable(leaf: Any) -> Any:
+def _storable(leaf: PyTree) -> PyTree:
     is_direct = isinstance(leaf, jax.Array) and _is_direct(leaf, leaf.sharding)
     return leaf if is_direct else np.asarray(leaf)
 
 
-def _is_direct(array: Any, sharding: Any) -> bool:
+def _is_direct(array: jax.Array, sharding: jax.sharding.Sharding) -> bool:
     """Whether it passes between the devices and the disk shard by shard."""
     return array.size > LARGE or not sharding.is_fully_replicated
 
 
-def _is_key(array: Any) -> bool:
+def _is_key(array: PyTree) -> bool:
     return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
@@ -230,5 +234,5 @@ def _key_data(array: jax.Array) -> jax.Array:
     return jax.random.key_data(array) if _is_key(array) else array
 
 
-def _rewrap(array: jax.Array, like: Any) -> jax.Array:
+def _rewrap(array: jax.Array, like: PyTree) -> jax.Array:
     return jax.random.wrap_key_data(array, dtype=like.dtype) if _is_key(like) else array

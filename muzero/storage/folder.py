@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -11,9 +11,9 @@ import psutil
 from filelock import FileLock, Timeout
 
 from muzero import config as configs
+from muzero.config import Config, Overrides
 from muzero.errors import UsageError
 from muzero.system.files import user_path, write_whole
-from muzero.config.settings import Config
 
 
 def _inside(name: str) -> Any:
@@ -26,7 +26,6 @@ class RunFolder:
     weights: Path = _inside("weights.safetensors")
     checkpoints: Path = _inside("checkpoints")
     tensorboard: Path = _inside("tensorboard")
-    games: Path = _inside("games.sgf")
     unlogged: Path = _inside(".unlogged.json")
 
     def __init__(self, path: str | Path) -> None:
@@ -80,7 +79,7 @@ class RunFolder:
             self._lock()
         return True
 
-    def read_config(self, overrides: Mapping[str, Any] | None = None) -> Config:
+    def read_config(self, overrides: Overrides | None = None) -> Config:
         return configs.read(self.config, overrides, stored=True)
 
     def write_config(self, config: Config) -> None:

@@ -5,12 +5,13 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from muzero.system.files import write_whole
 from muzero.storage.folder import RunFolder
+from muzero.system.files import write_whole
 
-Line = dict[str, Any]
+if TYPE_CHECKING:  # It would import JAX.
+    from muzero.types import Line
 
 
 def read_metrics(path: Path, most: int = sys.maxsize) -> list[Line]:
@@ -37,7 +38,7 @@ def final_score(rows: list[Line]) -> float | None:
     return rows[-1].get("eval_return") if rows else None
 
 
-def read_unlogged(folder: RunFolder) -> dict[str, Any]:
+def read_unlogged(folder: RunFolder) -> dict[str, Line]:
     """By step, the sums towards the next line when a checkpoint was made. None is needed."""
     with suppress(OSError, ValueError, TypeError, RecursionError):
         return dict(json.loads(folder.unlogged.read_bytes()))

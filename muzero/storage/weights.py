@@ -2,7 +2,6 @@
 
 import json
 import zlib
-from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,17 +10,15 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from muzero.config import migrations
-from muzero.config import build, flatten
-from muzero.errors import UsageError
-from muzero.system.files import write_whole
-from muzero.devices.keys import abstract_key
+from muzero.config import Config, as_table, build, flatten, migrations
 from muzero.config.migrations import FORMAT
-from muzero.models.base import Model
-from muzero.config.settings import Config
 from muzero.config.sharing import shareable
+from muzero.devices.keys import abstract_key
 from muzero.envs.spaces import Spec
+from muzero.errors import UsageError
+from muzero.models.base import Model
 from muzero.storage.trees import first_misfit, named_leaves, rebuild
+from muzero.system.files import write_whole
 from muzero.types import Params
 
 _UNREADABLE = (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError)
@@ -43,7 +40,7 @@ class Weights(NamedTuple):
 def save(path: Path, model: Model, params: Params) -> None:
     tensors = {name: np.array(leaf, order="C") for name, leaf in named_leaves(params).items()}
     described = json.dumps(
-        {"config": asdict(shareable(model.config)), "spec": model.spec.to_json()}
+        {"config": as_table(shareable(model.config)), "spec": model.spec.to_json()}
     )
     checksum = _checksum(FORMAT, described, tensors)
     metadata = {"format": str(FORMAT), "agent": described, "crc32": checksum}
@@ -63,7 +60,7 @@ def read(path: Path) -> Weights:
             newer = ", or it is from a newer muzero; upgrade to load it" * (version > FORMAT)
             raise ValueError(f"its checksum does not match{newer}")
         described = json.loads(metadata["agent"])
-        config = build(migrations.upgrade_settings(flatten(described["config"]), version))
+        config = build(migrations.upgrade("settings", flatten(described["config"]), version))
         spec = Spec.from_json(described["spec"])
     except UsageError as error:
         raise UsageError(f"{path} is damaged, or needs a newer muzero: {error}") from None
@@ -71,7 +68,7 @@ def read(path: Path) -> Weights:
         raise UsageError(
             f"{path} is damaged or is not a muzero weights file: {error}. Get a fresh copy."
         ) from None
-    return Weights(path, config, spec, migrations.upgrade_weights(tensors, version))
+    return Weights(path, config, spec, migrations.upgrade("weights", tensors, version))
 
 
 def _checksum(version: int, described: str, tensors: dict[str, np.ndarray]) -> str:

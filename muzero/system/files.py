@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from muzero.system import portable
 from muzero.errors import UsageError
+from muzero.system import portable
 
 
 def user_path(text: str | Path) -> Path:

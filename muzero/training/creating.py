@@ -2,74 +2,76 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from muzero import config as configs
-from muzero.storage import weights
 from muzero.agent import Agent
-from muzero.envs import registry
-from muzero.errors import UsageError
+from muzero.config import Overrides
+from muzero.config.settings import FROM_PYTHON, Config
 from muzero.devices.jax_settings import lenient
 from muzero.devices.keys import seed_halves, seed_key
+from muzero.envs.base import Source
+from muzero.errors import UsageError
+from muzero.models.base import Model, SearchPolicy
+from muzero.networks.families import OwnNetworks
+from muzero.storage import weights
 from muzero.storage.loading import locate
-from muzero.models.base import Model
-from muzero.models.choice import model_for
-from muzero.networks.modules import Networks
-from muzero.config.settings import FROM_PYTHON, Config
-from muzero.envs.spaces import Spec
+from muzero.training.algorithm import Parts
+from muzero.training.assembly import model_and_env
 from muzero.types import Params
 
 
 @lenient()
 def create(
     config: str | Path = "default",
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides | None = None,
     *,
-    env: str | registry.Factory | None = None,
-    networks: Networks | None = None,
+    env: Source | None = None,
+    networks: OwnNetworks | None = None,
+    search: SearchPolicy | None = None,
 ) -> Agent:
     """An untrained agent, for a loop of your own."""
-    settings, env = read_settings(config, overrides, env, networks)
-    made = registry.make(env or settings.env, settings.environment)
-    model = model_for(settings, made, networks, inherited_spec(settings))
-    params = inherited(model) or jax.jit(model.init)(seed_key(seed_halves(settings.seed)))
+    parts = Parts(env, networks, search)
+    settings = configs.read(config, noting(parts, overrides))
+    source = source_of(settings)
+    model, _ = model_and_env(settings, parts, source and source.spec)
+    params = inherited(model, source) or jax.jit(model.init)(seed_key(seed_halves(settings.seed)))
     return Agent(model, params, env or settings.env)
 
 
-def read_settings(
-    config: str | Path,
-    overrides: Mapping[str, Any] | None,
-    env: str | registry.Factory | None,
-    networks: Networks | None,
-) -> tuple[Config, registry.Factory | None]:
-    """They note what Python has supplied. A factory, which they cannot hold, is handed back."""
+def noting(parts: Parts, overrides: Overrides | None) -> dict[str, object]:
+    """The overrides, with the settings that record what Python has supplied."""
     changes = configs.flatten(overrides or {})
-    if isinstance(env, str):
-        changes["env"], env = env, None
-    elif env is not None:
-        changes["env"] = FROM_PYTHON + getattr(env, "__name__", "factory")
-    if networks is not None:
-        changes["network.kind"] = "custom"
-    return configs.read(config, changes), env
+    for key, part in (("env", parts.env), ("networks", parts.networks)):
+        if part is not None:
+            name = FROM_PYTHON + getattr(part, "__name__", key)
+            changes[key] = part if isinstance(part, str) else name
+    for key, own in (("search.kind", parts.search), ("optimizer.kind", parts.optimizer)):
+        if own is not None:
+            changes[key] = "custom"
+    if parts.losses is not None:
+        if not (isinstance(parts.losses, Mapping) and all(map(callable, parts.losses.values()))):
+            raise UsageError("losses must be a dict from names to functions of an unroll.")
+        changes["loss.extra"] = " ".join(map(str, parts.losses))
+    return changes
 
 
-def inherited_spec(config: Config) -> Spec | None:
-    return weights.read(locate(config.start_from)).spec if config.start_from else None
+def source_of(config: Config) -> weights.Weights | None:
+    return weights.read(locate(config.start_from)) if config.start_from else None
 
 
-def inherited(model: Model) -> Params | None:
-    """The parameters that `start_from` names, if it names any."""
+def inherited(model: Model, source: weights.Weights | None) -> Params:
+    """The parameters that `start_from` names. Empty if it names none."""
     config = model.config
-    if not config.start_from:
-        return None
-    stored = weights.read(locate(config.start_from))
-    theirs, spec = stored.config, stored.spec
-    if spec != model.spec:
-        raise UsageError(f"{config.start_from} needs {spec}, but {config.env} has {model.spec}.")
-    for key in configs.fixed_differences(theirs, config):
+    if not source:
+        return {}
+    if source.spec != model.spec:
+        raise UsageError(
+            f"{config.start_from} needs {source.spec}, but {config.env} has {model.spec}."
+        )
+    for key in configs.fixed_differences(source.config, config):
         if key.startswith("network."):
-            value = getattr(theirs.network, key.removeprefix("network."))
+            value = getattr(source.config.network, key.removeprefix("network."))
             raise UsageError(f"{config.start_from} was trained with {key} = {value}. Set that too.")
-    return stored.as_params(model)
+    return source.as_params(model)

@@ -3,25 +3,21 @@
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from muzero.devices import collectives
-from muzero.envs import registry
-from muzero.envs.compiled import CompiledEnv
-from muzero.envs.faults import environment_faults
 from muzero.devices.keys import seed_halves, seed_key
+from muzero.devices.mesh import WHOLE, DeviceMesh
+from muzero.envs.base import Boards, Env, environment_faults
+from muzero.envs.compiled import CompiledEnv
 from muzero.replay import priorities
 from muzero.storage import checkpoints
 from muzero.training import metrics
-from muzero.algorithms.dyna.trainer import DynaTrainer
-from muzero.devices.mesh import WHOLE, DeviceMesh
-from muzero.training.state import Schedule, State, state_specs
-from muzero.training.trainer import Trainer
-from muzero.types import Decision, Timestep
+from muzero.training.state import Learning, Schedule, State, state_specs
+from muzero.types import Decision, Line, PyTree
 
 PLAYED_OUT = 4  # One game in this many ignores `search.decided`.
 SCHEDULE = Schedule(np.float32(0), np.float32(0))
@@ -29,7 +25,9 @@ COUNT = np.int32(0)
 UNOPTIMISED = {"xla_backend_optimization_level": 0}  # For what runs only once.
 
 
-def compiled(pool: Executor, function: Any, *arguments: Any) -> Future[Callable[..., Any]]:
+def compiled(
+    pool: Executor, function: jax.stages.Wrapped, *arguments: PyTree
+) -> Future[Callable[..., PyTree]]:
     """Traces now, and compiles in the background while the next function is traced."""
     return pool.submit(function.lower(*arguments).compile)
 
@@ -40,14 +38,12 @@ class Driver:
     Where the calls divide a run makes no difference to it.
     """
 
-    def __init__(self, trainer: Trainer | DynaTrainer, env: registry.Env, layout: DeviceMesh) -> None:
-        self.trainer, self.env, self.layout, self.replay_layout = trainer, env, layout, layout
+    def __init__(self, trainer: Learning, env: Env, mesh: DeviceMesh) -> None:
+        self.trainer, self.env, self.mesh, self.replay_mesh = trainer, env, mesh, mesh
         self.specs, self._seed = state_specs(trainer.config), seed_halves(trainer.config.seed)
-        self._init = layout.jit(
-            self.first_state, (WHOLE,), self.specs, compiler_options=UNOPTIMISED
-        )
+        self._init = mesh.jit(self.first_state, (WHOLE,), self.specs, compiler_options=UNOPTIMISED)
         self.abstract_state: State = shapes(self._init.eval_shape(self._seed))
-        self.shardings: State = layout.shardings(self.specs, self.abstract_state)
+        self.shardings: State = mesh.shardings(self.specs, self.abstract_state)
 
     def open(self) -> None:
         """Makes the environments that live on the host."""
@@ -66,24 +62,24 @@ class Driver:
 
     def to_store(self, state: State) -> State:
         """Without metrics, and with priorities as one device keeps them, so that any can resume."""
-        return self._regrouped(state, self.replay_layout.size, 1).with_metrics(None)
+        return self._regrouped(state, self.replay_mesh.size, 1).with_metrics(None)
 
-    def restore(self, checkpoint: Path) -> tuple[State, float]:
+    def restore(self, checkpoint: Path, unlogged: Line | None = None) -> tuple[State, float]:
         like, shardings = self.abstract_state.with_metrics(None), self.shardings.with_metrics(None)
-        if ranks := like.learner.priorities:
+        if sum_tree := like.learner.priorities:
             size = int(np.prod(like.replay.shape))
-            ranks = jax.eval_shape(lambda: priorities.create(size))
-            like = like.with_priorities(ranks)
-            shardings = shardings.with_priorities(self.replay_layout.shardings(WHOLE, ranks))
+            sum_tree = jax.eval_shape(lambda: priorities.create(size))
+            like = like.with_priorities(sum_tree)
+            shardings = shardings.with_priorities(self.replay_mesh.shardings(WHOLE, sum_tree))
         state, seconds = checkpoints.restore(checkpoint, like, shardings)
-        state = state.with_metrics(metrics.empty(self.abstract_state.learner.metrics))
-        return self._regrouped(state, 1, self.replay_layout.size), seconds
+        state = state.with_metrics(metrics.empty(self.abstract_state.learner.metrics, unlogged))
+        return self._regrouped(state, 1, self.replay_mesh.size), seconds
 
     def _regrouped(self, state: State, before: int, after: int) -> State:
         if not state.learner.priorities or before == after:
             return state
         placed = (
-            self.shardings.learner.priorities if after > 1 else self.replay_layout.shardings(WHOLE)
+            self.shardings.learner.priorities if after > 1 else self.replay_mesh.shardings(WHOLE)
         )
         regroup = jax.jit(priorities.regroup, static_argnums=(1, 2, 3), out_shardings=placed)
         return state.with_priorities(
@@ -93,19 +89,16 @@ class Driver:
     # What each device does, with its own environments.
 
     def first_state(self, seed: Array) -> State:
-        count, key = (
-            self.trainer.config.environment.count // collectives.size(),
-            seed_key(seed),
-        )
-        if not isinstance(self.env, CompiledEnv):
-            return self.trainer.init(key, None, self.env.blank(count))
+        count = self.trainer.config.environment.count // collectives.size()
+        key = seed_key(seed)
+        if not self.env.rules:
+            return self.trainer.init(key, Boards(None, self.env.blank(count)))
         env_key, key = jax.random.split(key)
-        episodes, timestep = self.env.reset(collectives.own(env_key), count)
-        state = self.trainer.init(key, episodes, timestep)
-        counted = metrics.note(state.learner.metrics, environment_faults(timestep))
-        return state._replace(learner=state.learner._replace(metrics=counted))
+        state = self.trainer.init(key, self.env.reset(collectives.own(env_key), count))
+        faults = environment_faults(state.timestep)
+        return state.with_metrics(metrics.note(state.learner.metrics, faults))
 
-    def move(self, state: State, decision: Decision) -> tuple[Any, Timestep]:
+    def move(self, state: State, decision: Decision) -> Boards:
         """Steps a compiled environment."""
         assert isinstance(self.env, CompiledEnv)
         key = state.key_for("environment", state.replay.written)
@@ -114,7 +107,7 @@ class Driver:
             # Some go on, or the agent would never learn how a won game is finished.
             may_stop = ~state.timestep.final & (np.arange(len(decision.value)) % PLAYED_OUT > 0)
             return self.env.cut_off(episodes, timestep, may_stop & (abs(decision.value) > limit))
-        return episodes, timestep
+        return Boards(episodes, timestep)
 
 
 class CompiledDriver(Driver):
@@ -122,10 +115,10 @@ class CompiledDriver(Driver):
 
     env: CompiledEnv
 
-    def loop(self) -> Any:
+    def loop(self) -> jax.stages.Wrapped:
         """A function of `advance`'s arguments. It works in place, so replay is never copied."""
         specs = self.specs
-        return self.layout.jit(self._loop, (specs, WHOLE, WHOLE, WHOLE), specs, donate_argnums=0)
+        return self.mesh.jit(self._loop, (specs, WHOLE, WHOLE, WHOLE), specs, donate_argnums=0)
 
     def compile(self, pool: Executor) -> None:
         self._compiled = compiled(pool, self.loop(), self.abstract_state, SCHEDULE, COUNT, COUNT)
@@ -148,6 +141,6 @@ class CompiledDriver(Driver):
         )
 
 
-def shapes(tree: Any) -> Any:
+def shapes(tree: PyTree) -> PyTree:
     """Without their devices."""
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), tree)

@@ -6,12 +6,22 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 
-from muzero.devices.memory import bytes_of, device_bytes, host_bytes, require_room, tree_bytes
-from muzero.models.base import Model
 from muzero.devices import cluster
-from muzero.training.assembly import bytes_per_device
-from muzero.training.drivers import Driver
+from muzero.devices.memory import (
+    bytes_of,
+    bytes_per_device,
+    device_bytes,
+    host_bytes,
+    require_room,
+    tree_bytes,
+)
 from muzero.devices.mesh import DeviceMesh
+from muzero.errors import UsageError
+from muzero.models.base import Model
+from muzero.replay.buffer import MOST_POSITIONS
+from muzero.training.drivers import Driver
+from muzero.training.trainer import Trainer
+from muzero.types import Params
 
 LARGE_OBSERVATION = 10**6  # Bytes.
 PRODUCTS = ("dot_general", "conv_general_dilated")
@@ -23,30 +33,27 @@ def require_memory(driver: Driver, copies: int = 1) -> None:
     config = model.config
     replay = bytes_per_device(state.replay, places.replay)
     learner = bytes_of((state.learner, state.champion, state.rivals))
-    games = (bytes_of((state.episodes, state.timestep))) / driver.layout.size
-    needs: dict[str, float]
-    if config.is_dyna:
-        needs = {"the tables take {}, so lower dyna.outcomes": replay + learner}
-    else:
-        needs = {
-            "the networks take {}, so lower network.hidden, latent or layers": learner,
-            **working_memory(model, state.learner.params, driver.layout.size),
-        }
+    games = (bytes_of((state.episodes, state.timestep))) / driver.mesh.size
+    needs: dict[str, float] = {driver.trainer.ADVICE: learner}
+    if isinstance(driver.trainer, Trainer):
+        needs |= working_memory(model, state.learner.params, driver.mesh.size)
         part = f"replay takes {{}} for {config.replay.capacity:,} steps, so lower replay.capacity"
-        if driver.replay_layout is driver.layout or not device_bytes(driver.layout.own_device):
-            needs[part] = replay * _sharing(driver.replay_layout) / _sharing(driver.layout)
+        if driver.replay_mesh is driver.mesh or not device_bytes(driver.mesh.own_device):
+            needs[part] = replay * _sharing(driver.replay_mesh) / _sharing(driver.mesh)
         else:
-            require_fit({part: replay}, model, driver.replay_layout)
-    on_host = getattr(driver.env, "bytes_each", 0) * config.environment.count / driver.layout.size
+            require_fit({part: replay}, model, driver.replay_mesh)
+    on_host = driver.env.bytes_each * config.environment.count / driver.mesh.size
     needs["the environments take {}, so lower environment.count"] = 2 * games + on_host
-    require_fit({part: copies * size for part, size in needs.items()}, model, driver.layout)
+    require_fit({part: copies * size for part, size in needs.items()}, model, driver.mesh)
+    if config.replay.capacity > MOST_POSITIONS:
+        raise UsageError(f"replay.capacity must be at most {MOST_POSITIONS:,}.")
 
 
-def working_memory(model: Model, params: Any, devices: int) -> dict[str, float]:
+def working_memory(model: Model, params: Params, devices: int) -> dict[str, float]:
     """What search and an update take on each device, beside the state."""
-    config, rules = model.config, getattr(model, "rules", None)
+    config, rules = model.config, model.rules if model.takes_states else None
 
-    def first_step(params: Any) -> Any:
+    def first_step(params: Params) -> Any:
         states = rules and jax.vmap(rules.env.reset)(jax.random.split(jax.random.PRNGKey(0), 1))
         return model.root(params, model.position(model.spec.blank(1, jnp), states))
 
@@ -54,11 +61,11 @@ def working_memory(model: Model, params: Any, devices: int) -> dict[str, float]:
     root = at_root.out_info
     action = jax.ShapeDtypeStruct((1,), jnp.int32)
     layers = _products(at_root.jaxpr)
-    if config.unroll:
+    if model.unroll:
         step = jax.jit(lambda *each: model.recurrent_fn(each[0], None, *each[1:]))  # type: ignore[arg-type]
-        layers += config.unroll * _products(step.trace(params, action, root.embedding).jaxpr)
+        layers += model.unroll * _products(step.trace(params, action, root.embedding).jaxpr)
     frame = bytes_of(jax.eval_shape(lambda: model.spec.blank(1, jnp)))
-    rows = config.optimizer.batch // config.loss.starts * config.window
+    rows = config.optimizer.batch // config.loss.starts * model.window
     roots = max(config.environment.count, config.targets.reanalyse * rows) / devices
     batch = rows * (frame + 4 * model.spec.num_actions)
     batch += config.optimizer.batch * KEPT_FOR_GRADIENTS * layers
@@ -69,21 +76,21 @@ def working_memory(model: Model, params: Any, devices: int) -> dict[str, float]:
     }
 
 
-def require_fit(needs: dict[str, float], model: Model, layout: DeviceMesh) -> None:
+def require_fit(needs: dict[str, float], model: Model, mesh: DeviceMesh) -> None:
     """`needs` are those of one device."""
-    free = device_bytes(layout.own_device) or host_bytes()
+    free = device_bytes(mesh.own_device) or host_bytes()
     frame = bytes_of(jax.eval_shape(lambda: model.spec.blank(1, jnp)))
     remark = f" One observation takes {frame / 1e6:,.0f} MB: a smaller one helps most."
     require_room(
-        {part: size * _sharing(layout) for part, size in needs.items()},
+        {part: size * _sharing(mesh) for part, size in needs.items()},
         cluster.from_each(free).min(),
         remark * (frame > LARGE_OBSERVATION),
     )
 
 
-def _sharing(layout: DeviceMesh) -> int:
+def _sharing(mesh: DeviceMesh) -> int:
     """How many of the devices share one memory, as a process's CPU devices do."""
-    return 1 if device_bytes(layout.own_device) else layout.size // jax.process_count()
+    return 1 if device_bytes(mesh.own_device) else mesh.size // jax.process_count()
 
 
 def _products(program: Any) -> int:

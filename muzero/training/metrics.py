@@ -1,7 +1,7 @@
 """Sums of training's figures, kept on the device between lines of metrics."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,23 +9,22 @@ import numpy as np
 from jax import Array
 
 from muzero.devices import collectives
-from muzero.envs.faults import ENVIRONMENT_FAULTS, all_finite, environment_faults
-from muzero.objectives.loss import TERMS, Report
-from muzero.objectives.targets import Unrolls
-from muzero.types import Decision, Timestep
+from muzero.envs.base import ENVIRONMENT_FAULTS, all_finite, environment_faults
+from muzero.objectives.loss import Report
+from muzero.objectives.targets import Batch
+from muzero.types import Count, Decision, Line, Timestep
 
 _DIVERGED = "is NaN or infinite; a lower optimizer.learning_rate may help"
 FAULTS = {
     **ENVIRONMENT_FAULTS,
-    **{f"{term}_loss": f"The {term} loss {_DIVERGED}" for term in TERMS},
-    "gradient_norm": f"The loss's gradient {_DIVERGED}",
     "search": f"The networks' output {_DIVERGED}",
+    "gradient_norm": f"The loss's gradient {_DIVERGED}",
 }
 
 
 class Metrics(NamedTuple):
     sums: dict[str, Array]  # Each [2, ...]: a total, and the count to divide it by.
-    fault: Array  # The first thing that went wrong, as an index into FAULTS; −1 if nothing has.
+    fault: Array  # The first thing that went wrong, as an index of `note`'s; −1 if nothing has.
 
 
 def create(outcome: str, **shapes: tuple[int, ...]) -> Metrics:
@@ -35,21 +34,34 @@ def create(outcome: str, **shapes: tuple[int, ...]) -> Metrics:
     return Metrics(sums, jnp.int32(-1))
 
 
-def for_updates(outcome: str, unroll: int) -> Metrics:
+def for_updates(outcome: str, unroll: int, losses: Iterable[str]) -> Metrics:
     """Has room for what `add_update` counts too."""
-    scalars = dict.fromkeys(["gradient_norm", "clipped_targets", *(f"{t}_loss" for t in TERMS)], ())
+    scalars = dict.fromkeys(
+        ["gradient_norm", "clipped_targets", *(f"{x}_loss" for x in losses)], ()
+    )
     return create(outcome, value_error=(unroll + 1,), reward_error=(unroll,), **scalars)
 
 
 def note(metrics: Metrics, faults: dict[str, Array]) -> Metrics:
-    fault = metrics.fault
+    first, names = metrics.fault, [*FAULTS, *sorted(metrics.sums)]
     for name, happened in faults.items():
-        fault = jnp.where(happened & (fault < 0), list(FAULTS).index(name), fault)
-    return metrics._replace(fault=collectives.largest(fault))
+        first = jnp.where(happened & (first < 0), names.index(name), first)
+    return metrics._replace(fault=collectives.largest(first))
+
+
+def fault(metrics: Metrics) -> str | None:
+    """On the host: what has gone wrong."""
+    name = [*FAULTS, *sorted(metrics.sums), ""][int(metrics.fault)]
+    return name and FAULTS.get(name, f"The {name.removesuffix('_loss')} loss {_DIVERGED}")
 
 
 def add_step(
-    metrics: Metrics, moved: Array, decision: Decision, timestep: Timestep, outcome: str, score: Array
+    metrics: Metrics,
+    moved: Array,
+    decision: Decision,
+    timestep: Timestep,
+    outcome: str,
+    score: Array,
 ) -> Metrics:
     entropy = jax.scipy.special.entr(decision.policy).sum(-1)
     metrics = note(metrics, {"search": ~all_finite(decision)} | environment_faults(timestep))
@@ -63,7 +75,7 @@ def add_step(
 
 
 def add_update(
-    metrics: Metrics, batch: Unrolls, report: Report, gradient_norm: Array, limit: Array | float
+    metrics: Metrics, batch: Batch, report: Report, gradient_norm: Array, limit: Array | float
 ) -> Metrics:
     scalars = {f"{term}_loss": loss for term, loss in report.losses.items()}
     scalars["gradient_norm"] = gradient_norm
@@ -80,7 +92,7 @@ def add_update(
     )
 
 
-def empty(like: Metrics, unlogged: Mapping[str, Any] | None = None) -> Metrics:
+def empty(like: Metrics, unlogged: Line | None = None) -> Metrics:
     """On the host. It takes up whichever of the `unlogged` sums are still counted alike."""
     sums = {name: np.zeros(x.shape, np.float32) for name, x in like.sums.items()}
     for name, value in (unlogged or {}).items():
@@ -89,7 +101,7 @@ def empty(like: Metrics, unlogged: Mapping[str, Any] | None = None) -> Metrics:
     return Metrics(sums, np.int32(-1))  # type: ignore[arg-type]
 
 
-def means(metrics: Metrics) -> dict[str, Any]:
+def means(metrics: Metrics) -> Line:
     """On the host: the mean of each figure that has been counted at all."""
     return {
         name: (total / count.clip(min=1)).tolist()
@@ -98,7 +110,9 @@ def means(metrics: Metrics) -> dict[str, Any]:
     }
 
 
-def add(metrics: Metrics, amounts: dict[str, tuple[Array, Any]]) -> Metrics:
-    pairs = collectives.total({name: jnp.array(pair, jnp.float32) for name, pair in amounts.items()})
+def add(metrics: Metrics, amounts: dict[str, tuple[Array, Count]]) -> Metrics:
+    pairs = collectives.total(
+        {name: jnp.array(pair, jnp.float32) for name, pair in amounts.items()}
+    )
     added = {name: metrics.sums[name] + pair for name, pair in pairs.items()}
     return metrics._replace(sums=metrics.sums | added)

@@ -1,12 +1,12 @@
 """Turns gradients into a direction. The trainer multiplies it by the scheduled learning rate."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import optax
 
 from muzero.config.settings import Optimizer
+from muzero.types import PyTree, Scalar
 
 
 def direction(settings: Optimizer) -> optax.GradientTransformation:
@@ -29,17 +29,23 @@ def direction(settings: Optimizer) -> optax.GradientTransformation:
 
 
 def step(
-    optimizer: optax.GradientTransformation, state: Any, params: Any, gradients: Any, rate: Any
-) -> tuple[Any, Any]:
+    optimizer: optax.GradientTransformation,
+    state: PyTree,
+    params: PyTree,
+    gradients: PyTree,
+    rate: Scalar,
+) -> tuple[PyTree, PyTree]:
     """The new parameters, and the optimiser's new state."""
     direction, state = optimizer.update(gradients, state, params)
     return optax.tree.add_scale(params, -rate, direction), state
 
 
-def rate(settings: Optimizer, progress: Any) -> Any:
+def rate(settings: Optimizer, progress: Scalar) -> Scalar:
+    if settings.kind == "custom":  # A user's own has applied its rate, and the sign.
+        return -1.0
     return settings.learning_rate * (1 - (1 - settings.final_rate) * progress)
 
 
-def _as_matrix(smallest: int, weights: jax.Array) -> Any:
+def _as_matrix(smallest: int, weights: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
     is_matrix = weights.ndim == 2 and min(weights.shape) >= smallest
     return optax.contrib.MuonDimensionNumbers() if is_matrix else None

@@ -6,28 +6,28 @@ A board is the same task whether it comes as booleans or floats, with its planes
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 
 import jax
 import numpy as np
 
-from muzero.envs import registry
-from muzero.envs.compiled import CompiledEnv
-from muzero.devices.keys import draw_key
 from muzero.config.settings import Environment
+from muzero.envs.base import Env
 from muzero.envs.spaces import LEAST_PIXEL_SPREAD, Field, Spec
-from muzero.types import Timestep
+from muzero.evaluation.episodes import EpisodeLoop, Lanes, Outcomes
+from muzero.evaluation.table import RandomPlayer
 
 GAMES, MOVES = 16, 64  # Only one game on the host, where steps may be dear.
 
 
-def recognise(env: registry.Env, settings: Environment, *, may_turn: bool = True) -> Spec:
+def recognise(env: Env, settings: Environment, *, may_turn: bool = True) -> Spec:
     """How a new agent reads its observations. Unless it `may_turn` them, their axes stay."""
     if not settings.recognise:
         return env.spec
     fields, structure = jax.tree.flatten(env.spec.observation)
     highest = _highest_if_whole(env, fields)
     for place, top in highest.items():
-        is_bytes = isinstance(env, CompiledEnv) and fields[place].dtype == "uint8"
+        is_bytes = bool(env.rules) and fields[place].dtype == "uint8"
         is_pixels = is_bytes and not 0 < top < LEAST_PIXEL_SPREAD  # Or else kinds of tile.
         fields[place] = replace(fields[place], flags=top == 1, pixels=is_pixels)
     for place, field in enumerate(fields):
@@ -57,7 +57,7 @@ def has_planes_first(shape: tuple[int, ...], spec: Spec) -> bool:
     return first < min(middle, last) and max(middle / last, last / middle) < middle / first
 
 
-def _highest_if_whole(env: registry.Env, fields: list[Field]) -> dict[int, float]:
+def _highest_if_whole(env: Env, fields: list[Field]) -> dict[int, float]:
     """Of each grid of numbers: its highest, or infinity if any is a fraction or negative."""
     grids = (
         n for n, x in enumerate(fields) if x.varies and not x.pixels and len(x.shape) in (2, 3)
@@ -66,8 +66,8 @@ def _highest_if_whole(env: registry.Env, fields: list[Field]) -> dict[int, float
     if not highest:
         return highest
     with closing(_random_play(env)) as timesteps:
-        for seen in timesteps:
-            parts = jax.tree.leaves(seen.observation)
+        for now, *_ in islice(timesteps, MOVES):
+            parts = jax.tree.leaves(now.boards.timestep.observation)
             for place in highest:
                 values = np.asarray(parts[place], np.float32)
                 is_whole = np.array_equal(values, abs(values).round())
@@ -77,21 +77,9 @@ def _highest_if_whole(env: registry.Env, fields: list[Field]) -> dict[int, float
     return highest
 
 
-def _random_play(env: registry.Env) -> Generator[Timestep]:
-    random = np.random.default_rng(0)
-
-    def moves(seen: Timestep) -> np.ndarray:
-        draws = random.random((len(seen.final), env.spec.num_actions))
-        return np.argmax(draws + (0 if seen.legal is None else seen.legal), -1).astype(np.int32)
-
-    if isinstance(env, CompiledEnv):
-        episodes, seen = env.reset(draw_key(random), GAMES)
-        for _ in range(MOVES):
-            yield (seen := jax.device_get(seen))
-            episodes, seen = env.step(episodes, moves(seen), draw_key(random))
-    else:
-        with closing(env.open(1)) as batch:
-            seen = batch.reset(0)
-            for _ in range(MOVES):
-                yield seen
-                seen = batch.step(moves(seen))
+def _random_play(env: Env) -> Generator[tuple[Lanes, Outcomes, int]]:
+    player = RandomPlayer(env)
+    loop = EpisodeLoop(
+        env, lambda _, key, now: player.move(key, now.boards, np.asarray(now.playing)), MOVES
+    )
+    return loop.play({}, MOVES * GAMES, (0,), lanes=GAMES if env.rules else 1)

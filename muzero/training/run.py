@@ -2,124 +2,122 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
+import optax
 
 from muzero import config as configs
-from muzero.config import trust
-from muzero.storage import weights
 from muzero.agent import Agent
-from muzero.training.creating import inherited, inherited_spec, read_settings
-from muzero.system.display import Display
-from muzero.envs import registry
-from muzero.errors import UsageError
-from muzero.storage.folder import RunFolder
-from muzero.devices.jax_settings import lenient
-from muzero.devices.keys import abstract_key
-from muzero.models.choice import model_for
-from muzero.networks.modules import Networks
-from muzero.config.settings import Config
-from muzero.system.signals import deferred_signals
-from muzero.envs.spaces import Spec
-from muzero.storage import checkpoints
+from muzero.config import CODE, Config, Overrides, trust
 from muzero.devices import cluster
-from muzero.training.assembly import prepare, trainer_for
+from muzero.devices.jax_settings import lenient
+from muzero.envs.base import Source
+from muzero.errors import UsageError
+from muzero.models.base import SearchPolicy, model_class
+from muzero.networks.families import OwnNetworks
+from muzero.objectives.loss import Term
+from muzero.storage import checkpoints, weights
+from muzero.storage.folder import RunFolder
+from muzero.system.display import Display
+from muzero.system.signals import deferred_signals
+from muzero.training import unused
+from muzero.training.algorithm import OwnCallback, Parts, algorithm_of
+from muzero.training.assembly import model_and_env, prepare, trainer_for
+from muzero.training.creating import inherited, noting, source_of
 from muzero.training.drivers import CompiledDriver, Driver
-from muzero.training.footprint import require_fit, require_memory, working_memory
-from muzero.training.evaluators import judge_for
-from muzero.training.runner import Runner
-from muzero.devices.mesh import DeviceMesh
+from muzero.training.footprint import require_memory
 from muzero.training.loop import Loop
+from muzero.training.runner import Runner
 from muzero.training.state import on_own_device
 from muzero.training.together import Group, Member
-
-MOST_POSITIONS = 2**30  # Replay's positions, and sums of two of them, are counted in 32 bits.
 
 
 @lenient()
 def train(
     config: str | Path = "default",
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides | None = None,
     *,
     out: str | Path | None = None,
-    env: str | registry.Factory | None = None,
-    networks: Networks | None = None,
+    env: Source | None = None,
+    networks: OwnNetworks | None = None,
+    search: SearchPolicy | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    losses: Mapping[str, Term] | None = None,
+    callbacks: Sequence[OwnCallback] = (),
     quiet: bool = False,
 ) -> Agent:
     """Trains from a preset or a TOML file, in the folder `out` or a new one under runs/.
 
     `overrides` has nested or dotted keys. `env` is a name, or a class or function that makes a
-    Gymnasium, pgx or native environment.
+    Gymnasium, pgx or native environment. The others replace built-in parts, or add to them.
     """
-    began = time.monotonic()
-    settings, env = read_settings(config, overrides, env, networks)
+    began, parts = time.monotonic(), Parts(env, networks, search, optimizer, losses, callbacks)
+    settings = configs.read(config, noting(parts, overrides))
     if out is not None:
         cluster.from_first(RunFolder(out).require_unused)
     with ExitStack() as stack:
-        agent, keeper = stack.enter_context(_prepared(settings, env, networks, None))
-        if out is None:
-            out = cluster.from_first(
-                lambda: str(RunFolder.numbered(Path("runs", Path(config).stem)).path)
-            )
-        folder = RunFolder(out)
+        display = stack.enter_context(closing(Display(quiet or not cluster.is_first())))
+        runner = _runner(settings, parts, None, configs.typed(config, overrides), display, stack)
+        stem = Path("runs", Path(config).stem)
+        folder = RunFolder(out or cluster.from_first(lambda: str(RunFolder.numbered(stem).path)))
         cluster.from_first(lambda: stack.enter_context(folder.locked()))
         cluster.from_first(folder.require_unused)
-        return _run(agent, keeper, folder, quiet, began)
+        return _run(runner, folder, display, began, parts)
 
 
 @lenient()
 def resume(
     run: str | Path,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides | None = None,
     *,
-    env: str | registry.Factory | None = None,
-    networks: Networks | None = None,
+    env: Source | None = None,
+    networks: OwnNetworks | None = None,
+    search: SearchPolicy | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    losses: Mapping[str, Term] | None = None,
+    callbacks: Sequence[OwnCallback] = (),
     quiet: bool = False,
 ) -> Agent:
-    """Goes on with a run. Pass `env` and `networks` again if `train` was given them."""
-    began, folder = time.monotonic(), RunFolder(run)
-    changes = configs.flatten(overrides or {})
-    if isinstance(env, str):
-        changes["env"], env = env, None
+    """Goes on with a run. Pass again whatever `train` was given from Python."""
+    began, parts = time.monotonic(), Parts(env, networks, search, optimizer, losses, callbacks)
+    folder, changes = RunFolder(run), noting(parts, overrides)
     with ExitStack() as stack:
         settings = _reopen(folder, changes, stack)
-        if not (env or "env" in changes or trust.is_trusted(settings.env)):
-            raise UsageError(trust.refusal(settings.env, "env="))
-        agent, keeper = stack.enter_context(_prepared(settings, env, networks, folder))
-        return _run(agent, keeper, folder, quiet, began)
+        for key in CODE:
+            if key not in changes and not trust.is_trusted(getattr(settings, key)):
+                raise UsageError(trust.refusal(getattr(settings, key), f"{key}="))
+        display = stack.enter_context(closing(Display(quiet or not cluster.is_first())))
+        runner = _runner(settings, parts, folder, configs.flatten(overrides or {}), display, stack)
+        return _run(runner, folder, display, began, parts)
 
 
 @lenient()
 def resume_together(folders: Sequence[RunFolder]) -> None:
     """Goes on with the user's own runs, which differ only in their seeds, at once on one device."""
-    began = time.monotonic()
+    began, jobs = time.monotonic(), {}
     with ExitStack() as stack:
-        each = [_reopen(folder, None, stack) for folder in folders]
-        shared = prepare_together(each[0], len(folders))
-        spec = shared.trainer.model.spec
-        members = {
-            Member(trainer_for(config, shared.env, None, spec), shared.env, shared.layout): folder
-            for config, folder in zip(each, folders, strict=True)
-        }
-        signals, group, jobs = stack.enter_context(deferred_signals()), Group(list(members)), {}
-        for member, folder in members.items():
+        each = [_reopen(folder, {}, stack) for folder in folders]
+        shared = prepare_together(each[0], len(each))
+        signals = stack.enter_context(deferred_signals())
+        like = shared.trainer.model
+        for config, folder in zip(each, folders, strict=True):
+            model = type(like)(config, like.spec, like.rules, like.own)
+            member = Member(trainer_for(model), shared.env, shared.mesh)
             display = stack.enter_context(closing(Display(quiet=folder is not folders[0])))
-            judge = judge_for(_untrained(member, None), member.env)
-            jobs[member] = partial(Loop(member, judge, folder, display, began).run, signals)
-        group.run(jobs)
+            loop = Loop(Agent(model, inherited(model, source_of(config))), member)
+            jobs[member] = partial(loop.run, folder, display, began, signals=signals)
+        Group(list(jobs)).run(jobs)
 
 
 @lenient()
 def prepare_together(config: Config, seeds: int) -> Driver:
     """A driver for one of so many seeds that train together, or an error that says why not."""
-    alone, known = configs.changed(config, {"devices": 1}), inherited_spec(config)
-    driver = prepare(alone, known=known) if config.trains_by_search else None
+    alone, source = configs.changed(config, {"devices": 1}), source_of(config)
+    driver = algorithm_of(config).learns_by_search and prepare(alone, known=source and source.spec)
     if not isinstance(driver, CompiledDriver) or config.devices > 1:
         raise UsageError(
             "Seeds train together only by search, in an environment written in JAX, with replay "
@@ -129,12 +127,11 @@ def prepare_together(config: Config, seeds: int) -> Driver:
     return driver
 
 
-def _reopen(folder: RunFolder, overrides: Mapping[str, Any] | None, stack: ExitStack) -> Config:
+def _reopen(folder: RunFolder, overrides: Overrides, stack: ExitStack) -> Config:
     folder.require_run()
     cluster.from_first(lambda: stack.enter_context(folder.locked()))
-    if (
-        not cluster.from_first(lambda: bool(checkpoints.latest(folder.checkpoints)))
-        and folder.weights.exists()
+    if cluster.from_first(
+        lambda: folder.weights.exists() and not checkpoints.latest(folder.checkpoints)
     ):
         raise UsageError(
             f"{folder.path} has weights but its checkpoints are gone, and starting again would "
@@ -142,11 +139,12 @@ def _reopen(folder: RunFolder, overrides: Mapping[str, Any] | None, stack: ExitS
         )
     old, settings = folder.read_config(), folder.read_config(overrides)
     for key in configs.fixed_differences(old, settings):
-        # A user's own environment may have moved. The checkpoint must still fit it.
-        has_moved = key == "env" and not any(map(trust.is_built_in, (old.env, settings.env)))
-        if not has_moved:
+        # A user's own code may have moved. The checkpoint must still fit it.
+        if key not in CODE or any(trust.is_built_in(getattr(x, key)) for x in (old, settings)):
             raise UsageError(f"{key} cannot change in the middle of a run. Train a new one.")
-    if old.knows_rules and bool(old.targets.reanalyse) != bool(settings.targets.reanalyse):
+    if model_class(old).takes_states and bool(old.targets.reanalyse) != bool(
+        settings.targets.reanalyse
+    ):
         raise UsageError(
             "targets.reanalyse cannot be turned on or off in the middle of this run, as it "
             "decides whether replay holds the game's states. Begin a new one with start_from."
@@ -154,65 +152,41 @@ def _reopen(folder: RunFolder, overrides: Mapping[str, Any] | None, stack: ExitS
     return settings
 
 
-@contextmanager
-def _prepared(
+def _runner(
     config: Config,
-    env: registry.Factory | None,
-    networks: Networks | None,
+    parts: Parts,
     resumed: RunFolder | None,
-) -> Iterator[tuple[Agent, Callable[..., Runner]]]:
-    """An agent that has no parameters yet, and what will train it. Nothing is written."""
+    typed: Collection[str],
+    display: Display,
+    stack: ExitStack,
+) -> Runner:
+    """Nothing is written."""
     if np.ptp(cluster.from_each(zlib.crc32(repr(config).encode()))):
         raise UsageError("The processes have different settings. Give all the same command.")
-    known = _known_spec(config, resumed)
-    if config.algorithm == "alphago":
-        from muzero.algorithms.alphago.pipeline import Pipeline, find_records
-
-        layout = DeviceMesh.for_run(config)
-        game: Any = registry.make(env or config.env, config.environment)
-        model: Any = model_for(config, game, networks, known)
-        require_fit(
-            working_memory(model, jax.eval_shape(model.init, abstract_key()), 1), model, layout
-        )
-        agent, records = (
-            Agent(model, {}, env or config.env),
-            None if resumed else find_records(model),
-        )
-        yield agent, partial(Pipeline, agent, game, records, layout)
-        return
-    with closing(prepare(config, env, networks, known)) as driver:
+    algorithm, known = algorithm_of(config), None
+    parts.require_fit(config, algorithm)
+    is_begun = resumed and checkpoints.latest(resumed.checkpoints)
+    if resumed and is_begun:
+        with suppress(UsageError):  # Its weights say how it reads its observations.
+            known = weights.read(resumed.weights).spec
+    if source := None if is_begun else source_of(config):
+        known = source.spec
+    if algorithm.runner:
+        model, env = model_and_env(config, parts, known)
+        runner = algorithm.runner(Agent(model, {}, parts.env or config.env), env, not resumed)
+    else:
+        driver = stack.enter_context(closing(prepare(config, parts, known)))
         require_memory(driver)
-        if config.replay.capacity > MOST_POSITIONS:
-            raise UsageError(f"replay.capacity must be at most {MOST_POSITIONS:,}.")
         driver.open()
-        if not resumed:
-            inherited(driver.trainer.model)  # Refuses weights that do not fit.
-        agent = _untrained(driver, env)
-        yield agent, partial(Loop, driver, judge_for(agent, driver.env))
+        model, env = driver.trainer.model, driver.env
+        runner = Loop(Agent(model, inherited(model, source), parts.env or config.env), driver)
+    for remark in unused.remarks(typed, model, env, parts.networks) if cluster.is_first() else ():
+        display.warn(remark)
+    return runner
 
 
-def _known_spec(config: Config, resumed: RunFolder | None) -> Spec | None:
-    """How the agent that this run goes on from reads its observations."""
-    if not resumed:
-        return inherited_spec(config)
-    with suppress(UsageError):
-        return weights.read(resumed.weights).spec
-    with suppress(UsageError):
-        return inherited_spec(config)
-    return None
-
-
-def _untrained(driver: Driver, env: registry.Factory | None) -> Agent:
-    model = driver.trainer.model
-    return Agent(model, driver.abstract_state.learner.params, env or model.config.env)
-
-
-def _run(
-    agent: Agent, keeper: Callable[..., Runner], folder: RunFolder, quiet: bool, began: float
-) -> Agent:
+def _run(runner: Runner, folder: RunFolder, display: Display, began: float, parts: Parts) -> Agent:
     if not cluster.from_each(folder.path.is_dir()).all():
         raise UsageError(f"Not every process sees {folder.path}. Use a shared file system.")
-    with closing(Display(quiet or not cluster.is_first())) as display:
-        trained = keeper(folder, display, began).run().agent
-    agent.params = on_own_device(trained)
-    return agent
+    trained = runner.run(folder, display, began, parts.callbacks).agent
+    return runner.agent.with_params(on_own_device(trained))

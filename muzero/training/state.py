@@ -1,29 +1,32 @@
 """The one pytree that holds a run, whatever the algorithm."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from muzero.devices import collectives
-from muzero.replay import priorities
-from muzero.replay.ring import Ring
 from muzero.config.settings import Config
-from muzero.training import metrics
+from muzero.devices import collectives
 from muzero.devices.mesh import SPLIT, SPLIT_SECOND, WHOLE
-from muzero.replay.buffer import Memory
-from muzero.training.reward_unit import RewardStatistics
-from muzero.types import Decision, Params, Timestep
+from muzero.envs.base import Boards
+from muzero.models.base import Model
+from muzero.objectives.scales import RewardStatistics
+from muzero.replay import priorities
+from muzero.replay.buffer import Replay
+from muzero.replay.ring import Ring
+from muzero.training import metrics
+from muzero.types import Decision, Params, PyTree, Timestep
 
 
 class Learner(NamedTuple):
     """All that an update changes."""
 
     params: Params
-    target: Any  # A moving average of the networks.
-    optimizer: Any
+    target: PyTree  # A moving average of the networks.
+    optimizer: PyTree
     priorities: priorities.Priorities | None
     updates: Array
     metrics: metrics.Metrics
@@ -33,40 +36,39 @@ class Rivals(NamedTuple):
     """The agents of the latest evaluations, newest first."""
 
     params: tuple[Params, ...]
-    ratings: Any
+    ratings: PyTree
 
 
 class State(NamedTuple):
     """All that a run needs to go on."""
 
     learner: Learner
-    replay: Any  # A ring, or Dyna's memory. Its `written` counts steps of the whole batch.
-    rewards: Any
-    episodes: Any  # A compiled environment's state; None for one on the host.
+    replay: PyTree  # A ring, or the like. Its `written` counts steps of the whole batch.
+    rewards: PyTree
+    episodes: PyTree  # A compiled environment's state; None for one on the host.
     timestep: Timestep  # What the agent acts on next.
     score: Array  # [environments]: the return of each episode so far, or a game's length.
     steps: Array
     owed: Array  # Updates earned by steps and not yet made.
     key: Array  # Never changes: each use folds in its purpose and a counter.
-    champion: Params | None = None  # AlphaGo Zero: the strongest agent so far.
+    champion: Params | None = None  # The parameters that play, if not the trained ones.
     rivals: Rivals | None = None  # Only in a game for two.
 
     @classmethod
     def first(
         cls,
         learner: Learner,
-        replay: Any,
-        rewards: Any,
-        episodes: Any,
-        timestep: Timestep,
+        replay: PyTree,
+        rewards: PyTree,
+        boards: Boards,
         key: Array,
     ) -> State:
-        score = jnp.zeros(len(timestep.final), jnp.float32)
+        score = jnp.zeros(len(boards.timestep.final), jnp.float32)
         steps, owed = jnp.int32(0), jnp.float32(0)
-        return cls(learner, replay, rewards, episodes, timestep, score, steps, owed, key)
+        return cls(learner, replay, rewards, *boards, score, steps, owed, key)
 
-    def after(self, decision: Decision, timestep: Timestep, outcome: str) -> State:
-        """Counts a step. An episode's `outcome` is its "return" or its "game_length"."""
+    def count_step(self, decision: Decision, timestep: Timestep, outcome: str) -> State:
+        """An episode's `outcome` is its "return" or its "game_length"."""
         moved = ~self.timestep.final
         score = jnp.where(moved, self.score + (timestep.reward if outcome == "return" else 1), 0)
         counted = metrics.add_step(self.learner.metrics, moved, decision, timestep, outcome, score)
@@ -83,19 +85,19 @@ class State(NamedTuple):
         return self.champion or self.learner.params
 
     @property
-    def memory(self) -> Memory:
-        return Memory(self.replay, self.learner.priorities)
+    def buffer(self) -> Replay:
+        return Replay(self.replay, self.learner.priorities)
 
-    def with_memory(self, memory: Memory) -> State:
-        return self.with_priorities(memory.priorities)._replace(replay=memory.ring)
+    def with_buffer(self, buffer: Replay) -> State:
+        return self.with_priorities(buffer.priorities)._replace(replay=buffer.ring)
 
-    def with_rows(self, rows: Any) -> State:
+    def with_rows(self, rows: PyTree) -> State:
         return self._replace(replay=self.replay._replace(rows=rows))
 
-    def with_priorities(self, ranks: Any) -> State:
-        return self._replace(learner=self.learner._replace(priorities=ranks))
+    def with_priorities(self, sum_tree: PyTree) -> State:
+        return self._replace(learner=self.learner._replace(priorities=sum_tree))
 
-    def with_metrics(self, counted: Any) -> State:
+    def with_metrics(self, counted: PyTree) -> State:
         return self._replace(learner=self.learner._replace(metrics=counted))
 
     def begun_with(self, params: Params) -> State:
@@ -135,9 +137,9 @@ def state_specs(config: Config) -> State:
     """Devices split whatever belongs to an environment. Each has a copy of the rest."""
     whole: Any = WHOLE
     split: Any = SPLIT
-    ranks = priorities.Priorities(split, whole) if config.replay.priority else whole
+    sum_tree = priorities.Priorities(split, whole) if config.replay.priority else whole
     return State(
-        Learner(whole, whole, whole, ranks, whole, whole),
+        Learner(whole, whole, whole, sum_tree, whole, whole),
         replay=Ring(SPLIT_SECOND, whole),
         rewards=RewardStatistics(whole, whole, split, whole),
         **dict.fromkeys(("episodes", "timestep", "score"), split),
@@ -148,8 +150,31 @@ def state_specs(config: Config) -> State:
 class Schedule(NamedTuple):
     """How far through its budget a run is. An argument, so a new budget needs no compilation."""
 
-    per_step: Any  # 1 / steps, or 0 when schedules follow the clock.
-    by_clock: Any
+    per_step: ArrayLike  # 1 / steps, or 0 when schedules follow the clock.
+    by_clock: ArrayLike
 
     def progress(self, state: State) -> Array:
         return jnp.minimum(state.steps * self.per_step + self.by_clock, 1)
+
+
+class Saved(Protocol):
+    """What any kind of run can be saved from."""
+
+    @property
+    def steps(self) -> PyTree: ...
+    @property
+    def agent(self) -> Params: ...
+
+
+class Learning(Protocol):
+    """A trainer: pure functions of one state, written for one device."""
+
+    ADVICE: str  # For when what it learns does not fit in memory, with a `{}` for the size.
+    config: Config
+
+    @property
+    def model(self) -> Model: ...
+    def init(self, key: Array, boards: Boards) -> State: ...
+    def act(self, state: State, schedule: Schedule) -> Decision: ...
+    def record(self, state: State, decision: Decision, timestep: Timestep) -> State: ...
+    def learn(self, state: State, schedule: Schedule) -> State: ...

@@ -1,10 +1,12 @@
 """Trains several configs and seeds, and sums up their scores."""
 
+import multiprocessing
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,16 +16,17 @@ import psutil
 from scipy.special import stdtrit
 
 from muzero import config as configs
-from muzero.system import portable
-from muzero.envs.atari_scores import human_normalised
+from muzero.config.settings import Config
 from muzero.errors import Interrupted, RunError, UsageError, printable
 from muzero.storage.folder import RunFolder
 from muzero.storage.metrics import final_score, read_metrics
-from muzero.config.settings import Config
+from muzero.system import portable
+from muzero.system.display import Row
 from muzero.system.signals import deferred_signals
-from muzero.system.tables import Row
 
 LOG = "sweep.log"
+HUMAN = "eval_human_normalised"
+ALWAYS_USED = {"env", "algorithm", "steps", "minutes", "discount"}
 
 
 def sweep(
@@ -32,8 +35,12 @@ def sweep(
     out: Path,
     jobs: int = 1,
     together: bool = False,
+    typed: Mapping[str, Collection[str]] | None = None,
 ) -> list[Row]:
-    """One row for each config. Finished runs under `out` are kept, and unfinished ones resumed."""
+    """One row for each config. Finished runs under `out` are kept, and unfinished ones resumed.
+
+    `typed` has for each config the keys that the user wrote.
+    """
     if jobs < 1:
         raise UsageError(f"jobs must be at least 1, not {jobs}.")
     if together and jobs > 1:
@@ -44,18 +51,16 @@ def sweep(
         for seed in seeds
         for name, config in named.items()
     ]
-    for folder, config in runs:
-        _check(folder, config)
+    runs = [(folder, _checked(folder, config)) for folder, config in runs]
     waiting = [(folder, config) for folder, config in runs if not _is_done(folder, config)]
+    for name, keys in (typed or {}).items() if waiting else ():
+        _name_unused(name, named[name], keys)
     print(f"{len(runs) - len(waiting)} of {len(runs)} runs are done already.", file=sys.stderr)
     if together:
         _train_together(waiting)
     else:
         _train_all(waiting, jobs)
-    return [
-        _summarise(name, config, [run_folder(out, name, seed) for seed in seeds])
-        for name, config in named.items()
-    ]
+    return [_summarise(name, [run_folder(out, name, seed) for seed in seeds]) for name in named]
 
 
 def run_folder(out: Path, name: str, seed: int) -> RunFolder:
@@ -69,15 +74,32 @@ def interval(scores: Sequence[float]) -> float | None:
     return float(stdtrit(len(scores) - 1, 0.975) * np.std(scores, ddof=1) / len(scores) ** 0.5)
 
 
-def _check(folder: RunFolder, config: Config) -> None:
+def _checked(folder: RunFolder, config: Config) -> Config:
+    """A run that an earlier release began keeps the way in which it reads observations."""
     if not config.evaluation.episodes:
         raise UsageError("A sweep compares final scores, so evaluation.episodes cannot be 0.")
     if not folder.config.exists():
         folder.require_unused()
-    elif changed := configs.differences(folder.read_config(), config):
-        raise UsageError(
-            f"{folder.path} holds a run with another {changed[0]}. Choose another --out."
-        )
+        return config
+    stored = folder.read_config()
+    for key in configs.differences(stored, config):
+        if key != "environment.recognise" or stored.environment.recognise:
+            raise UsageError(f"{folder.path} holds a run with another {key}. Choose another --out.")
+    return stored
+
+
+def _name_unused(name: str, config: Config, typed: Collection[str]) -> None:
+    """In a process of its own, as this one must leave the accelerators to the runs."""
+    if set(typed) - ALWAYS_USED:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            for remark in pool.submit(_remarks, config, list(typed)).result():
+                print(printable(f"{name}: {remark}"), file=sys.stderr)
+
+
+def _remarks(config: Config, typed: Collection[str]) -> list[str]:
+    from muzero.training import assembly, unused
+
+    return unused.remarks(typed, *assembly.model_and_env(config, assembly.NO_PARTS, None))
 
 
 def _is_done(folder: RunFolder, config: Config) -> bool:
@@ -132,7 +154,7 @@ def _launch(folder: RunFolder, config: Config, slot: int, jobs: int) -> subproce
     _announce(folder, config)
     with (folder.path / LOG).open("ab") as log:
         command = [sys.executable, "-m", "muzero", "resume", str(folder.path.resolve())]
-        command.append(f"env={config.env}")  # The user has named it, in giving us the config.
+        command += [f"{key}={getattr(config, key)}" for key in configs.CODE]  # The user named them.
         process = subprocess.Popen(command, stdout=log, stderr=log, **portable.stoppable())
     # Runs side by side are faster on cores of their own. macOS cannot assign cores.
     with suppress(AttributeError):
@@ -148,17 +170,17 @@ def _report(folder: RunFolder, process: subprocess.Popen) -> None:
         raise (UsageError if process.returncode == 2 else RunError)(f"{folder.path}: {cause}")
 
 
-def _summarise(name: str, config: Config, folders: list[RunFolder]) -> Row:
+def _summarise(name: str, folders: list[RunFolder]) -> Row:
     for folder in folders:
         if not folder.metrics.exists():
             raise RunError(f"{folder.path} was moved while it trained. Its {LOG} says where to.")
     finals = [read_metrics(folder.metrics)[-1] for folder in folders]
     scores = [row["eval_return"] for row in finals]
-    human = human_normalised(config.env, statistics.fmean(scores))
+    human = [row[HUMAN] for row in finals if HUMAN in row]
     return {
         "config": name,
         "mean": statistics.fmean(scores),
-        **({} if human is None else {"human_normalised": human}),
+        **({"human_normalised": statistics.fmean(human)} if human else {}),
         "interval": interval(scores),
         "scores": scores,
         "capped_episodes": sum(row["eval_capped"] for row in finals),

@@ -7,17 +7,19 @@ take turns, and meet whenever all of them want to advance.
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.errors import RunError
 from muzero.config.settings import MAX_STEPS
+from muzero.errors import RunError
 from muzero.training.drivers import CompiledDriver
 from muzero.training.state import Schedule, State
+from muzero.types import PyTree
+
+type Request = tuple[State, Schedule, int, int]  # The arguments of `advance`.
 
 
 class Member(CompiledDriver):
@@ -40,14 +42,14 @@ class Group:
     def __init__(self, members: Sequence[Member]) -> None:
         self._turn, self._present = threading.Condition(), set(members)
         self._tick, self._call = members[0].tick, jax.jit(self._loop, donate_argnums=0)
-        self._requests: dict[Member, Any] = {}
+        self._requests: dict[Member, Request] = {}
         self._latest: dict[Member, State] = {}
-        self._rows: Any = None
+        self._rows: PyTree = None
         self._failure: BaseException | None = None
         for member in members:
             member.group = self
 
-    def run(self, jobs: Mapping[Member, Callable[[], Any]]) -> None:
+    def run(self, jobs: Mapping[Member, Callable[[], object]]) -> None:
         """Raises the first failure, once every seed has ended."""
 
         def take_turns(member: Member) -> None:
@@ -63,7 +65,7 @@ class Group:
         for each in running:
             each.result()
 
-    def advance(self, member: Member, request: tuple[Any, ...]) -> State:
+    def advance(self, member: Member, request: Request) -> State:
         self._requests[member] = request
         self._turn.wait_for(
             lambda: member not in self._requests or self._requests.keys() >= self._present
@@ -79,7 +81,7 @@ class Group:
             raise RunError(f"The seeds' shared step failed: {self._failure}") from self._failure
         return self._latest[member]
 
-    def rows_of(self, member: Member) -> Any:
+    def rows_of(self, member: Member) -> PyTree:
         place = list(self._latest).index(member)
         return jax.tree.map(lambda x: x[place], self._rows)
 
@@ -101,7 +103,9 @@ class Group:
         )
         self._latest = dict(zip(self._latest, after, strict=True))
 
-    def _loop(self, rows: Any, states: Any, schedules: Any, ticks: Array, untils: Array) -> Any:
+    def _loop(
+        self, rows: PyTree, states: PyTree, schedules: PyTree, ticks: Array, untils: Array
+    ) -> PyTree:
         """Stops as soon as any seed is due, so that each logs and ends where it would alone."""
         _, state = jax.lax.while_loop(
             lambda carry: (carry[0] < ticks) & jnp.all(carry[1].steps < untils),
@@ -114,5 +118,5 @@ class Group:
         ]
 
 
-def _stacked(trees: Sequence[Any]) -> Any:
+def _stacked(trees: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *each: jnp.stack(each), *trees)

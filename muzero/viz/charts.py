@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
@@ -51,7 +52,7 @@ def scatter(pairs: np.ndarray, limits: tuple[float, float], group: int) -> str:
     return _svg(axes)
 
 
-def _axes(width: float, height: float) -> Any:
+def _axes(width: float, height: float) -> Axes:
     """With fixed margins, as fitting them takes longer than all the rest."""
     left, bottom = 0.5 / width, 0.28 / height
     axes = Figure((width, height)).add_axes((left, bottom, 0.96 - left, 0.93 - bottom))

@@ -1,19 +1,21 @@
 """Is the model any good? Its predictions against what really followed, and what search adds."""
 
 import itertools
+from collections import deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from muzero.agent import Agent
-from muzero.envs.compiled import CompiledEnv
+from muzero.devices.jax_settings import lenient
 from muzero.evaluation.matches import against_bare_policy
 from muzero.evaluation.scores import Scores
 from muzero.evaluation.table import Table
-from muzero.devices.jax_settings import lenient
-from muzero.viz.recording import Moment, record, stage_for
+from muzero.models.base import Model
+from muzero.types import Params, PyTree
+from muzero.viz.recording import Moment, record
 
 DEPTH = 5
 STARTS = 512
@@ -28,22 +30,20 @@ class Checkup(NamedTuple):
 
 @lenient()
 def check_up(agent: Agent, episodes: int, max_steps: int) -> Checkup:
-    budgets = SIMULATIONS[:1] if agent.config.is_dyna else SIMULATIONS
-    world = stage_for(agent, None)
+    budgets = SIMULATIONS if agent.model.searches else SIMULATIONS[:1]
+    world = agent.make_env(workers=False).settled()
 
     def played(budget: int) -> Iterator[Moment]:
         """Each budget compiles only its search, which is most of the cost."""
         return itertools.islice(record(agent, world, episodes, 0, budget), max_steps + 1)
 
     def score(budget: int) -> Scores:
-        if isinstance(world, CompiledEnv) and world.spec.players == 2:
+        if world.spec.players == 2:
             return against_bare_policy(
                 Table(world, max_steps), agent, budget, episodes, (0,)
             ).scores
-        returns, playing = np.zeros(episodes), np.zeros(episodes, bool)
-        for moment in played(budget):
-            returns, playing = returns + playing * moment.seen.reward, moment.playing
-        return Scores(returns.tolist(), int(playing.sum()))
+        (last,) = deque(played(budget), 1)
+        return Scores(last.returns.tolist(), int(last.playing.sum()))
 
     scores = {budget: score(budget) for budget in budgets}
     return Checkup(*_predictions(agent, played(budgets[:3][-1])), scores)
@@ -53,7 +53,7 @@ def _predictions(
     agent: Agent, played: Iterator[Moment]
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The model follows the agent's own moves from positions of fresh episodes."""
-    seen, states, _, _, decision, playing = jax.tree.map(lambda *each: np.stack(each), *played)
+    seen, states, _, _, decision, playing, *_ = jax.tree.map(lambda *each: np.stack(each), *played)
     rewards = agent.config.environment.learned(seen.reward)
     returns = real_returns(rewards, agent.config.discount * seen.discount, playing, decision.value)
 
@@ -94,8 +94,8 @@ def real_returns(
     return returns
 
 
-def _unroll(model: Any, params: Any, start: Any, actions: Any) -> Any:
-    def step(latent: Any, action: Any) -> Any:
+def _unroll(model: Model, params: Params, start: PyTree, actions: np.ndarray) -> PyTree:
+    def step(latent: PyTree, action: PyTree) -> PyTree:
         latent, reward, _ = model.dynamics(params, latent, action)
         return latent, (model.predict(params, latent).value, reward)
 

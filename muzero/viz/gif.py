@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from muzero.viz.pictures import Picture
-from muzero.viz.scenes import MOST_MOVES, Scene
+from muzero.viz.recording import MOST_MOVES, Scene
 
 SIDE, PANEL, MARGIN, LINE = 320, 220, 16, 20
 PAPER, INK, ACCENT, FAINT, WOOD = "white", "#222222", "#0072b2", "#c3ccd4", "#e3bd7a"

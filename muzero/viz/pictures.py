@@ -1,13 +1,11 @@
 """What a position looks like, as text or as an RGB image, and what its moves are called."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
-from muzero.envs import registry
+from muzero.envs.base import Env
 from muzero.envs.spaces import image_axes
-from muzero.types import Timestep
+from muzero.types import PyTree, Timestep
 
 Picture = str | np.ndarray
 
@@ -22,17 +20,17 @@ PALETTE = np.array(
 MOST_NUMBERS = 12
 
 
-def first(batch: Any) -> Any:
+def first(batch: PyTree) -> PyTree:
     return jax.tree.map(lambda x: np.asarray(x)[0], batch)
 
 
 class Narrator:
     """For the first episode of a batch. It uses the environment's own picture and names if any."""
 
-    def __init__(self, env: registry.Env) -> None:
+    def __init__(self, env: Env) -> None:
         self._spec, self._game = env.spec, env.rules and env.rules.env
 
-    def picture(self, seen: Timestep, states: Any, screen: np.ndarray | None = None) -> Picture:
+    def picture(self, seen: Timestep, states: PyTree, screen: np.ndarray | None = None) -> Picture:
         if screen is not None:
             return screen
         if hasattr(self._game, "render"):
@@ -46,12 +44,12 @@ class Narrator:
         numbers = np.concatenate([part.ravel() for part in parts])[:MOST_NUMBERS]
         return "\n".join(f"{number:9.4g}" for number in numbers)
 
-    def name(self, states: Any, action: int) -> str:
+    def name(self, states: PyTree, action: int) -> str:
         if hasattr(self._game, "move_name"):
             return str(self._game.move_name(first(states), action))  # type: ignore[union-attr]
-        return str(action + self._spec.first_action)
+        return str(self._spec.actions.decode(action))
 
-    def names(self, seen: Timestep, states: Any) -> dict[int, str]:
+    def names(self, seen: Timestep, states: PyTree) -> dict[int, str]:
         """Of the legal moves."""
         legal = np.ones(self._spec.num_actions) if seen.legal is None else first(seen.legal)
         states = jax.device_get(states)

@@ -1,80 +1,83 @@
-"""Lets an agent play in any kind of environment, and tells what it saw and thought at each move."""
+"""Lets an agent play, and tells what it saw and thought at each move, as scenes to be shown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from muzero.agent import Agent
-from muzero.agent_env import fitting_env
-from muzero.envs import registry
-from muzero.envs.compiled import CompiledEnv
-from muzero.envs.faults import environment_faults, raise_first
-from muzero.devices.keys import draw_key
-from muzero.types import Decision, Timestep
+from muzero.config.settings import MAX_STEPS
+from muzero.envs.base import Env
+from muzero.evaluation.episodes import EpisodeLoop, Lanes, key_for
+from muzero.types import Decision, PyTree, Timestep
+from muzero.viz.pictures import Narrator, Picture, first
+
+MOST_MOVES = 7
 
 
 class Moment(NamedTuple):
     """Of a batch of episodes, in NumPy."""
 
     seen: Timestep
-    states: Any  # A compiled environment's.
+    states: PyTree  # A compiled environment's.
     screen: np.ndarray | None  # The first episode's, if its environment draws one.
     key: np.ndarray  # The search's.
     decision: Decision  # Its actions count from 0.
     playing: np.ndarray  # False once an episode has reached its final observation.
-
-
-def stage_for(agent: Agent, env: str | registry.Factory | None) -> registry.Env:
-    """The agent's environment, without the worker processes that would hide its screen."""
-    config = replace(agent.config, environment=replace(agent.config.environment, workers=False))
-    made = fitting_env(config, agent.model.spec, env or agent.env)
-    return made.settled() if isinstance(made, CompiledEnv) else made
+    returns: np.ndarray  # So far, of whoever moved first.
+    side: np.ndarray  # 1 on that player's turn, else −1.
 
 
 def record(
-    agent: Agent,
-    env: registry.Env,
-    count: int,
-    seed: int,
-    simulations: int | None,
-    *,
-    screens: bool = False,
+    agent: Agent, env: Env, count: int, seed: int, simulations: int | None, *, screens: bool = False
 ) -> Iterator[Moment]:
     """One episode in each of `count` environments. In a game for two it takes both sides, and
     explores so that its games differ."""
-    random, budget = np.random.default_rng(seed), agent.budget(simulations)
-    playing, explore = np.ones(count, bool), env.spec.players == 2 and count > 1
-    with closing(
-        _compiled(env, count, random)
-        if isinstance(env, CompiledEnv)
-        else _hosted(env, count, seed, screens)
-    ) as world:
-        actions = None
-        while playing.any():
-            seen, states, screen = jax.device_get(world.send(actions))
-            raise_first(environment_faults(seen))
-            key, position = draw_key(random), agent.model.position(seen.observation, states)
+    budget, explore = agent.budget(simulations), env.spec.players == 2 and count > 1
+    decision: Decision
+
+    def as_decided(params: object, key: object, now: Lanes) -> jax.Array:
+        return decision.action
+
+    with closing(EpisodeLoop(env, as_decided, MAX_STEPS).play({}, count, (seed,))) as played:
+        for move, (now, *_) in enumerate(played):
+            (episodes, seen), key = now.boards, key_for(seed, move, 0)
+            seen, states = jax.device_get((seen, episodes.state))
+            position = agent.model.position(seen.observation, states)
             decided = agent.compiled_decide(
                 agent.params, key, position, seen.legal, budget, explore
             )
             decision = jax.device_get(decided)
-            actions, playing = decision.action - env.spec.first_action, playing & ~seen.final
-            yield Moment(seen, states, screen, key, decision._replace(action=actions), playing)
+            decision = decision._replace(action=decision.action - env.spec.actions.start)
+            screen = episodes.screen() if screens and not env.rules else None
+            counts = map(np.asarray, (now.playing, now.returns, now.side))
+            yield Moment(seen, states, screen, key, decision, *counts)
 
 
-def _compiled(env: CompiledEnv, count: int, random: np.random.Generator) -> Any:
-    episodes, seen = env.reset(draw_key(random), count)
-    while True:
-        actions = yield seen, episodes.state, None
-        episodes, seen = env.step(episodes, actions, draw_key(random))
+class Scene(NamedTuple):
+    picture: Picture
+    caption: str
+    value: float
+    policy: list[tuple[str, float, bool]]  # The likeliest moves: name, chance, whether played.
 
 
-def _hosted(env: Any, count: int, seed: int, screens: bool) -> Any:
-    with closing(env.open(count)) as batch:
-        seen = batch.reset(seed)
-        while True:
-            seen = batch.step((yield seen, None, batch.screen() if screens else None))
+def scenes(moments: Iterable[Moment], narrator: Narrator, players: int) -> Iterator[Scene]:
+    """A return, and in a game for two the value, is that of whoever moved first."""
+    for number, moment in enumerate(moments):
+        seen, (action, policy, value) = moment.seen, first(moment.decision)
+        score, side = float(moment.returns[0]), float(moment.side[0])
+        names = narrator.names(seen, moment.states) if moment.playing[0] else {}
+        shown = sorted(names, key=lambda each: (each != action, -policy[each]))[:MOST_MOVES]
+        caption = f"move {number:,}, return {score:g}"
+        if players == 2:
+            results = ["a draw", "the first player wins", "the second player wins"]
+            ending = results[(score > 0) - (score < 0)]
+            caption = f"move {number:,}" if moment.playing[0] else ending
+        yield Scene(
+            narrator.picture(seen, moment.states, moment.screen),
+            caption,
+            side * float(value) * bool(seen.discount[0] or moment.playing[0]),
+            [(names[each], float(policy[each]), each == action) for each in sorted(shown)],
+        )

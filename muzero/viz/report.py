@@ -6,21 +6,21 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from muzero.config import check
-from muzero.system.display import Display
 from muzero.errors import RunError, UsageError
-from muzero.system.files import require_writable, user_path, write_whole
 from muzero.storage.metrics import final_score
+from muzero.system.display import Display, cell
+from muzero.system.files import require_writable, user_path, write_whole
+from muzero.training.sweep import interval
 from muzero.viz import charts
 from muzero.viz.runs import Curve, Group, read_groups
-from muzero.training.sweep import interval
-from muzero.system.tables import cell
 
 if TYPE_CHECKING:
+    from muzero.networks.families import OwnNetworks
     from muzero.viz.checkup import Checkup
 
 LEARNING = ("return", "eval_return", "elo", "game_length")
@@ -48,18 +48,17 @@ def report(
     checks: int = 2,
     episodes: int = 16,
     max_steps: int = 1000,
+    networks: OwnNetworks | None = None,
     quiet: bool = True,
 ) -> None:
     """The first `checks` groups of runs also have an agent play, to test its model."""
     out, checks = user_path(out), check("steps", checks, "checks")
-    episodes, max_steps = (
-        check("gate.games", episodes, "episodes"),
-        check("evaluation.max_steps", max_steps, "max_steps"),
-    )
+    episodes = check("gate.games", episodes, "episodes")
+    max_steps = check("evaluation.max_steps", max_steps, "max_steps")
     require_writable(out, ".html", ".htm")
     with closing(Display(quiet)) as display:
         groups = read_groups([runs] if isinstance(runs, str | Path) else runs, display.say)
-        checkups = [_checked(group, episodes, max_steps, display) for group in groups[:checks]]
+        checkups = [_checked(x, episodes, max_steps, networks, display) for x in groups[:checks]]
     names = dict.fromkeys(
         name for g in groups for run in g.runs for row in run.rows for name in row
     )
@@ -84,15 +83,19 @@ def report(
     write_whole(out, "\n".join(parts).encode(errors="replace"))
 
 
-def _checked(group: Group, episodes: int, max_steps: int, display: Display) -> Checkup | None:
-    from muzero.storage.loading import load
+def _checked(
+    group: Group, episodes: int, max_steps: int, networks: OwnNetworks | None, display: Display
+) -> Checkup | None:
+    from muzero.storage.loading import load_among_others
     from muzero.viz.checkup import check_up
 
     display.working_on(f"Testing the model of {group.name}...")
     folders = [run.folder for run in group.runs]
     try:
         folder = next((each for each in folders if each.weights.exists()), folders[0])
-        return check_up(load(folder.path), episodes, max_steps)
+        return check_up(
+            load_among_others(folder.path, {"networks": networks}, None), episodes, max_steps
+        )
     except (UsageError, RunError) as error:
         display.warn(f"The model of {group.name} cannot be tested: {error}")
         return None  # The cause may hold paths, or what was passed to the user's code.
@@ -134,7 +137,7 @@ def _errors_in_training(groups: list[Group]) -> Iterable[str]:
             yield _figure(f"{name} on replay by depth, in reward units", chart)
 
 
-def _checkups(groups: list[Group], checkups: list[Any], max_steps: int) -> Iterable[str]:
+def _checkups(groups: list[Group], checkups: list[Checkup | None], max_steps: int) -> Iterable[str]:
     for number, (group, checkup) in enumerate(zip(groups, checkups, strict=False)):
         yield f"<h3>{_label(number, group)}</h3>"
         if checkup is None:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muzero import config as configs
+from muzero.config.sharing import shareable
 from muzero.errors import UsageError
 from muzero.storage.folder import RunFolder
-from muzero.storage.metrics import Line, read_metrics
-from muzero.config.sharing import shareable
+from muzero.storage.metrics import read_metrics
 from muzero.training.sweep import interval
 
 MOST_RUNS = 1000
@@ -23,7 +23,7 @@ POINTS = 100
 class Run(NamedTuple):
     folder: RunFolder
     settings: dict[str, Any]
-    rows: list[Line]
+    rows: list[dict[str, Any]]
 
     def series(self, x: str, y: str) -> np.ndarray:
         """[2, at most POINTS]: the means of runs of lines that have both figures."""

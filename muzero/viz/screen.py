@@ -14,7 +14,7 @@ from rich.text import Text
 
 from muzero.errors import printable
 from muzero.viz.pictures import Picture
-from muzero.viz.scenes import Scene
+from muzero.viz.recording import Scene
 
 SIZE = (48, 44)  # A character is one pixel wide and two high, so this fits 80 × 24.
 BAR = 14

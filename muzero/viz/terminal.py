@@ -1,16 +1,14 @@
 """A game against a person at the terminal."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 from rich.console import Console
 
-from muzero.config import check
-from muzero.envs import registry
-from muzero.evaluation.players import Entrant, seat
-from muzero.evaluation.table import ENDINGS, Boards, Player, Table
+from muzero.config import Overrides, check
 from muzero.config.settings import MAX_STEPS
+from muzero.envs.base import Boards, Source
+from muzero.evaluation.players import Entrant, seat
+from muzero.evaluation.table import ENDINGS, Player, Table
+from muzero.types import Moves
 from muzero.viz.pictures import Narrator, first
 from muzero.viz.screen import as_text
 
@@ -25,7 +23,7 @@ class _Person(Player):
     def __init__(self, narrator: Narrator) -> None:
         self._narrator = narrator
 
-    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> int:
+    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Moves:
         names = self._narrator.names(boards.timestep, boards.episodes.state)
         actions = {name.casefold(): action for action, name in names.items()}
         _show(self._narrator, boards)
@@ -35,7 +33,7 @@ class _Person(Player):
             except EOFError:
                 raise _Quit from None
             if typed in actions:
-                return actions[typed]
+                return np.array([actions[typed]])
             if typed in ("quit", "exit", "q"):
                 raise _Quit
             print(f"{typed!r} is not a legal move. Choose from {' '.join(names.values())}.")
@@ -50,11 +48,9 @@ class _Aloud(Player):
     def observe(self, actions: np.ndarray) -> None:
         self._player.observe(actions)
 
-    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Any:
-        action, names = (
-            self._player.move(key, boards, turn),
-            self._narrator.names(boards.timestep, boards.episodes.state),
-        )
+    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Moves:
+        action = self._player.move(key, boards, turn)
+        names = self._narrator.names(boards.timestep, boards.episodes.state)
         if ending := ENDINGS.get(int(action[0])):
             print(f"The agent has {ending}.")
             return action
@@ -70,12 +66,12 @@ class _Aloud(Player):
 
 def play(
     opponent: Entrant,
-    env: str | registry.Factory | None = None,
+    env: Source | None = None,
     *,
     simulations: int | None = None,
     second: bool = False,
     seed: int = 0,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides | None = None,
 ) -> None:
     """The person moves first, unless `second`."""
     game, (player,) = seat([opponent], env, simulations, for_two=True, overrides=overrides)

@@ -2,17 +2,17 @@
 
 import io
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from muzero.types import PyTree
 from muzero.viz.gif import ACCENT, FAINT
 
 MOST_NODES = 40
 
 
-def as_image(tree: Any, played: int, name: Callable[[list[int]], str], kind: str) -> bytes:
+def as_image(tree: PyTree, played: int, name: Callable[[list[int]], str], kind: str) -> bytes:
     """Of one tree in NumPy. `name` gives that of the last move on a path from the root."""
     # A parent has more visits than its child, so the most visited nodes are connected.
     order = np.argsort(-tree.node_visits, kind="stable")[:MOST_NODES]

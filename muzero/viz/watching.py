@@ -2,7 +2,6 @@
 
 import itertools
 from collections import deque
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +9,16 @@ import jax
 import numpy as np
 
 from muzero.agent import Agent
-from muzero.config import check
-from muzero.envs import registry
-from muzero.envs.compiled import CompiledEnv
+from muzero.config import Overrides, check
+from muzero.devices.jax_settings import lenient
+from muzero.envs.base import Env
 from muzero.errors import UsageError
 from muzero.evaluation.players import as_agent, names_an_agent
 from muzero.system.files import require_writable, write_whole
-from muzero.devices.jax_settings import lenient
-from muzero.viz import screen
-from muzero.viz import terminal
+from muzero.viz import screen, terminal
 from muzero.viz.gif import as_gif
 from muzero.viz.pictures import Narrator, first
-from muzero.viz.recording import Moment, record, stage_for
-from muzero.viz.scenes import scenes
+from muzero.viz.recording import Moment, record, scenes
 
 SECONDS_PER_MOVE = {1: 0.07, 2: 0.6}  # By the number of players.
 GIF_MOVES, MOST_GIF_MOVES = 300, 2000
@@ -39,7 +35,7 @@ def play(
     gif: Path | None = None,
     tree: Path | None = None,
     moves: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides | None = None,
 ) -> None:
     """It stops after `moves`, and the `tree` is that of the decision which follows them."""
     seed, moves = check("seed", seed), moves and check("steps", moves, "--moves")
@@ -51,6 +47,7 @@ def play(
     if not (gif or tree) and (not agent or agent.model.spec.players == 2):
         if moves is not None:
             raise UsageError("--moves is for watching: in a game for two, add --gif or --tree.")
+        overrides = None if agent else overrides
         terminal.play(
             agent or player,
             env,
@@ -69,7 +66,7 @@ def play(
     if moves is None:
         moves = GIF_MOVES if gif else 0 if tree else agent.config.step_cap
 
-    world = stage_for(agent, env)
+    world = agent.make_env(env, workers=False).settled()  # Workers would hide its screen.
     played = record(agent, world, 1, seed, simulations, screens=bool(gif or not tree))
     decided: deque[Moment] = deque(maxlen=1)
 
@@ -78,10 +75,8 @@ def play(
             decided.append(moment)
         return moment
 
-    moments, pace = (
-        map(noted, itertools.islice(played, moves + 1)),
-        SECONDS_PER_MOVE[world.spec.players],
-    )
+    moments = map(noted, itertools.islice(played, moves + 1))
+    pace = SECONDS_PER_MOVE[world.spec.players]
     if gif:
         write_whole(gif, as_gif(scenes(moments, Narrator(world), world.spec.players), pace))
     elif not tree:
@@ -91,19 +86,15 @@ def play(
         write_whole(tree, _tree_of(agent, world, decided[0], simulations, tree.suffix[1:].lower()))
 
 
-def _tree_of(
-    agent: Agent, world: registry.Env, moment: Moment, simulations: int | None, kind: str
-) -> bytes:
+def _tree_of(agent: Agent, world: Env, moment: Moment, simulations: int | None, kind: str) -> bytes:
     from muzero.viz.tree import as_image
 
-    position, narrator = (
-        agent.model.position(moment.seen.observation, moment.states),
-        Narrator(world),
-    )
+    position = agent.model.position(moment.seen.observation, moment.states)
+    narrator = Narrator(world)
     decision, tree = agent.compiled_think(
         agent.params, moment.key, position, moment.seen.legal, agent.budget(simulations)
     )
-    is_game = isinstance(world, CompiledEnv) and world.spec.players == 2
+    is_game = world.spec.players == 2
     step: Any = world.rules and jax.jit(jax.vmap(world.rules.env.step, (0, 0, None)))
 
     def name(path: list[int]) -> str:
@@ -113,5 +104,4 @@ def _tree_of(
             states = step(states, np.array([action], np.int32), moment.key)[0]
         return narrator.name(states, path[-1])
 
-    played = int(decision.action[0]) - world.spec.first_action
-    return as_image(first(tree), played, name, kind)
+    return as_image(first(tree), int(decision.action[0]), name, kind)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from muzero.algorithms.alphago.model import AlphaGoModel
 from muzero.search import at_random
+from muzero.types import Observation, PyTree
 
 STOP = -1  # In place of a move: the record ends here.
 AT_RANDOM = -1  # In place of a policy.
@@ -19,12 +20,12 @@ Chooser = Callable[[Array, Array, Array, Array], Array]  # (move, games, observa
 
 
 class Examples(NamedTuple):
-    observation: Any  # Packed as bits, as is `legal`.
-    legal: Any
-    action: Any
-    result: Any  # For the player to move; 0 if the game did not end.
+    observation: Observation  # Packed as bits, as is `legal`.
+    legal: PyTree
+    action: PyTree
+    result: PyTree  # For the player to move; 0 if the game did not end.
 
-    def take(self, index: Any) -> Examples:
+    def take(self, index: PyTree) -> Examples:
         return Examples(*(x[index] for x in self))
 
     @classmethod
@@ -55,7 +56,7 @@ def replay(model: AlphaGoModel, moves: Array) -> Trail:
 
 
 @partial(jax.jit, static_argnums=0)
-def play(model: AlphaGoModel, networks: Any, movers: Array, key: Array) -> Trail:
+def play(model: AlphaGoModel, networks: PyTree, movers: Array, key: Array) -> Trail:
     """A round of games. `movers` has for each move an index of `networks`, or `AT_RANDOM`."""
     stacked = jax.tree.map(lambda *each: jnp.stack(each), *networks)
 
@@ -77,11 +78,11 @@ def _walk(model: AlphaGoModel, count: int, choose: Chooser) -> Trail:
     packed = [jnp.zeros((count, most, -(-size // 8)), jnp.uint8) for size in bits]
     kept = (*packed, jnp.full((count, most), STOP, jnp.int16))
 
-    def one_move(move: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+    def one_move(move: Array, carry: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
         going = carry[1]
         waiting = jnp.nonzero(going, size=count + lanes, fill_value=count)[0]
 
-        def some_games(number: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        def some_games(number: Array, carry: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
             games = lax.dynamic_slice_in_dim(waiting, number * lanes, lanes)
             states = jax.tree.map(lambda x: x[games], carry[0])
             seen, legal = rules.observe(states), rules.legal(states)

@@ -5,36 +5,35 @@ import math
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
 
-from muzero.go import sgf
 from muzero.agent import Agent
 from muzero.algorithms.alphago.games import Examples
 from muzero.algorithms.alphago.lessons import Figures
-from muzero.algorithms.alphago.records import Records
-from muzero.algorithms.alphago.stages import Stages, Work
-from muzero.system.display import Display
-from muzero.envs.compiled import CompiledEnv
-from muzero.errors import RunError, UsageError
-from muzero.go import gtp_player
-from muzero.evaluation.matches import Match, against_bare_policy, contest
-from muzero.go.scoresheet import Scoresheet
-from muzero.evaluation.table import Table
-from muzero.storage.folder import RunFolder
-from muzero.devices.keys import seed_halves
 from muzero.algorithms.alphago.model import AlphaGoModel
-from muzero.config.settings import ALPHAGO_STAGES, MAX_STEPS
+from muzero.algorithms.alphago.records import Records
+from muzero.algorithms.alphago.stages import ALPHAGO_STAGES, Stages, Work
+from muzero.config.settings import MAX_STEPS
+from muzero.devices.keys import abstract_key, seed_halves
+from muzero.devices.mesh import DeviceMesh
+from muzero.envs.base import Env
+from muzero.errors import RunError, UsageError
+from muzero.evaluation.matches import Match, against_bare_policy, contest
+from muzero.evaluation.table import Table
+from muzero.go import gtp_player, sgf
+from muzero.go.scoresheet import Scoresheet
 from muzero.storage import checkpoints
 from muzero.training import metrics
 from muzero.training.drivers import shapes
-from muzero.training.evaluators import Stopped, figures_of, watching
-from muzero.training.runner import Runner
-from muzero.devices.mesh import DeviceMesh
+from muzero.training.footprint import require_fit, working_memory
+from muzero.training.runner import Runner, Stopped
+from muzero.types import Line
 
 TEACHER = f"{gtp_player.GNU_GO} --level 1 --never-resign"
+RECORDED = "games.sgf"
 STEPS_PER_RECORDED_GAME = 20_000
 RECORDED_AT_ONCE = 8
 RECORDING_SHARE = 0.25  # Of `minutes`, at most.
@@ -64,21 +63,15 @@ def restore(stages: Stages, checkpoint: Path) -> tuple[Work, float]:
     return checkpoints.restore(checkpoint, like)
 
 
-class Pipeline(Runner):
-    model: AlphaGoModel
-
-    def __init__(
-        self,
-        agent: Agent,
-        env: CompiledEnv,
-        records: Records | None,
-        layout: DeviceMesh,
-        folder: RunFolder,
-        display: Display,
-        began: float,
-    ) -> None:
-        super().__init__(agent.model, layout, folder, display, began)
-        self._agent, self._records = agent, records
+class Pipeline(Runner[Work]):
+    def __init__(self, agent: Agent, env: Env, is_new: bool) -> None:
+        super().__init__(agent, DeviceMesh.for_run(agent.config, may_split=False))
+        if len(self.config.alphago.shares) != len(ALPHAGO_STAGES):
+            raise UsageError(f"alphago.shares needs one for each of {', '.join(ALPHAGO_STAGES)}.")
+        self.model, self._env = cast(AlphaGoModel, agent.model), env
+        params = jax.eval_shape(self.model.init, abstract_key())
+        require_fit(working_memory(self.model, params, 1), self.model, self._mesh)
+        self._records = find_records(self.model) if is_new else None
         self._stages, self._table = Stages(self.model), Table(env, MAX_STEPS)
         shares = np.array(self.config.alphago.shares) / sum(self.config.alphago.shares)
         self._shares = dict(zip(ALPHAGO_STAGES, shares.tolist(), strict=True))
@@ -109,7 +102,7 @@ class Pipeline(Runner):
             records = found
             self.display.say(str(records))
             skipped = {f"skipped_{cause}": count for cause, count in records.skipped.items()}
-            self._write(0, {"games": len(records.moves), **skipped})
+            self._write(work, {"games": len(records.moves), **skipped})
             # The time that this took comes out of every stage's share.
             spent = {stage: share * self.seconds for stage, share in self._shares.items()}
             work = work._replace(moves=records.moves, spent=spent)
@@ -123,34 +116,32 @@ class Pipeline(Runner):
 
     def _record(self) -> Records | None:
         """Adds to the run's own file of games. None if a signal comes first."""
-        path, go = self.folder.games, self.model.go
+        path, go = self.folder.path / RECORDED, self.model.go
         wanted = self._last_step // STEPS_PER_RECORDED_GAME
         count = len(sgf.read(path, go.side)[0]) if path.exists() else 0
         deadline = RECORDING_SHARE * self._last_second
         self.display.say(f"GNU Go is recording games in {path}. Stronger ones teach more.")
 
         def keep(games: Match) -> None:
-            self._follow()
-            Scoresheet(self.folder.games, go, ("GNU Go", "GNU Go")).add(games)
+            self._checkpointer.follow()
+            Scoresheet(self.folder.path / RECORDED, go, ("GNU Go", "GNU Go")).add(games)
 
         with suppress(Stopped):
             while not count or (count < wanted and self.seconds < deadline):
                 seeds = np.random.default_rng((self.config.seed, count)).integers(1, 2**31, size=2)
                 first, second = (
-                    gtp_player.GtpPlayer(f"{TEACHER} --seed {seed}", go) for seed in seeds
+                    gtp_player.GtpPlayer(f"{TEACHER} --seed {seed}", self._env) for seed in seeds
                 )
-                progress = watching(
-                    self.display, max(wanted, 1), lambda: bool(self._signals), count
-                )
+                progress = self._watching(max(wanted, 1), count)
                 seed = (self.config.seed, count)
                 contest(self._table, (first, second), RECORDED_AT_ONCE, seed, progress, keep)
                 count += RECORDED_AT_ONCE
-            return Records.read(self.model, self.folder.games)
+            return Records.read(self.model, self.folder.path / RECORDED)
         return None
 
     def _run_stage(self, stage: str, work: Work) -> Work:
         share, lines, first = self._shares[stage], [], (work.steps, self.seconds)
-        while not (self._signals or self._spent_in(stage, work)):
+        while not (self._signals or self._is_told_to_stop or self._spent_in(stage, work)):
             began, done, spent = self.seconds, int(work.done[stage]), float(work.spent[stage])
             used = (
                 done / self.config.steps if self.config.steps else spent / 60 / self.config.minutes
@@ -168,13 +159,11 @@ class Pipeline(Runner):
             self._show(work.steps, _named(stage, lines[-1]), speed)
             if work.steps % self.config.output.log_every < steps or self._spent_in(stage, work):
                 means = {name: float(np.mean([x[name] for x in lines])) for name in lines[0]}
-                self._write(
-                    work.steps, _named(stage, means) | {"frames_per_second": round(speed, 1)}
-                )
+                self._write(work, _named(stage, means) | {"frames_per_second": round(speed, 1)})
                 lines = []
             if self._spent_in(stage, work):
                 figures = self._stages.figures(stage, work, self._random(stage, done + steps))
-                self._write(work.steps, _named(stage, figures))
+                self._write(work, _named(stage, figures))
                 listed = (f"{name} {figure:.4g}" for name, figure in figures.items())
                 self.display.say(f"{stage}: {', '.join(listed)}".replace("_", " "))
             if self._is_time_to_save:
@@ -187,15 +176,16 @@ class Pipeline(Runner):
 
     def _try_search(self, work: Work) -> None:
         self.display.working_on("Playing the search against its bare policy...")
-        self._agent.params, games = jax.device_put(work.agent), self.config.evaluation.episodes
-        progress = watching(self.display, games, lambda: bool(self._signals))
+        agent = self.agent.with_params(jax.device_put(work.agent))
+        games = self.config.evaluation.episodes
         with suppress(Stopped):
+            seed = (self.config.seed, work.steps)
             result = against_bare_policy(
-                self._table, self._agent, None, games, (self.config.seed, work.steps), progress
+                self._table, agent, None, games, seed, self._watching(games)
             )
-            self._write(work.steps, figures_of(result.scores))
+            self._write(work, result.scores.metrics)
             self.display.say(f"search: against its bare policy, {result}")
 
 
-def _named(stage: str, figures: Figures) -> dict[str, Any]:
+def _named(stage: str, figures: Figures) -> Line:
     return {f"{stage}_{name}": figure for name, figure in figures.items()}

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import psutil
 
-from muzero.go import sgf
 from muzero.algorithms.alphago.games import STOP, Examples, replay
-from muzero.errors import UsageError
 from muzero.algorithms.alphago.model import AlphaGoModel
+from muzero.errors import UsageError
+from muzero.go import sgf
 
 AT_ONCE = 256
 

@@ -1,7 +1,7 @@
 """AlphaGo's training, stage by stage. A step is a position that is learned from or played."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,12 +9,12 @@ import numpy as np
 from muzero.algorithms.alphago import lessons
 from muzero.algorithms.alphago.games import AT_RANDOM, Examples, Trail, play
 from muzero.algorithms.alphago.lessons import Figures, Lesson
+from muzero.algorithms.alphago.model import AlphaGoModel
 from muzero.algorithms.alphago.records import Records
 from muzero.devices.keys import draw_key, seed_key
-from muzero.algorithms.alphago.model import AlphaGoModel
-from muzero.config.settings import ALPHAGO_STAGES
-from muzero.types import Params
+from muzero.types import Key, Params, PyTree
 
+ALPHAGO_STAGES = ("supervised", "rollout", "reinforced", "self_play", "value")
 UPDATES_PER_CALL = 16
 ROLLOUT_BATCH = 512
 RATED_ROUNDS = 2  # Of each colour, between the two policies.
@@ -24,13 +24,13 @@ class Work(NamedTuple):
     """All that a run needs to go on."""
 
     agent: Params
-    optimizers: dict[str, Any]
-    opponents: tuple[Any, ...]  # The reinforced policy as it was at even points of its stage.
+    optimizers: dict[str, PyTree]
+    opponents: tuple[PyTree, ...]  # The reinforced policy as it was at even points of its stage.
     moves: np.ndarray  # The recorded games.
     train: tuple[Examples, ...]  # One position from each game of self-play, in parts.
     test: tuple[Examples, ...]
-    done: dict[str, Any]  # Each stage's steps.
-    spent: dict[str, Any]  # Its seconds.
+    done: dict[str, int]  # Each stage's steps.
+    spent: dict[str, float]  # Its seconds.
 
     @property
     def steps(self) -> int:
@@ -41,10 +41,10 @@ class Work(NamedTuple):
         train, test = (x if len(x) < 2 else (Examples.joined(x),) for x in (self.train, self.test))
         return self._replace(train=train, test=test)
 
-    def network(self, name: str) -> Any:
+    def network(self, name: str) -> PyTree:
         return self.agent["networks"][name]
 
-    def with_network(self, name: str, network: Any) -> Work:
+    def with_network(self, name: str, network: PyTree) -> Work:
         networks = self.agent["networks"] | {name: network}
         return self._replace(agent=self.agent | {"networks": networks})
 
@@ -70,7 +70,7 @@ class Stages:
             "value": Lesson(model, lessons.regression, usual),
         }
 
-    def first(self, seed: Any) -> Work:
+    def first(self, seed: Key) -> Work:
         """Without games or positions."""
         agent = self._model.init(seed_key(seed))
         networks, count = agent["networks"], self._settings.opponents
@@ -101,7 +101,7 @@ class Stages:
         earlier, newest = work.opponents, work.network("reinforced")
         reached = int(progress * len(earlier)) + 1 if work.done["reinforced"] else 0
         work = work._replace(opponents=earlier[:reached] + (newest,) * (len(earlier) - reached))
-        colour, opponent = random.integers(2), work.opponents[random.integers(max(reached, 1))]
+        colour, opponent = int(random.integers(2)), work.opponents[random.integers(max(reached, 1))]
         trail = self._duel(newest, opponent, colour, random)
         is_own = trail.was_played & (np.arange(self._model.go.max_moves) % 2 == colour)
         examples = trail.examples.take(is_own)
@@ -165,15 +165,17 @@ class Stages:
         work = work.with_network(name, network)._replace(optimizers=work.optimizers | {name: state})
         return work, UPDATES_PER_CALL * lesson.batch, figures
 
-    def _duel(self, ours: Any, theirs: Any, colour: Any, random: np.random.Generator) -> Trail:
-        movers = np.int32(np.arange(self._model.go.max_moves) % 2 != colour)
+    def _duel(
+        self, ours: PyTree, theirs: PyTree, colour: int, random: np.random.Generator
+    ) -> Trail:
+        movers = (np.arange(self._model.go.max_moves) % 2 != colour).astype(np.int32)
         return self._play((ours, theirs), movers, random)
 
-    def _play(self, networks: Any, movers: Any, random: np.random.Generator) -> Trail:
+    def _play(self, networks: PyTree, movers: np.ndarray, random: np.random.Generator) -> Trail:
         key = draw_key(random)
         return jax.device_get(play(self._model, networks, movers, key))
 
 
-def _wins(trail: Trail, colour: Any) -> float:
+def _wins(trail: Trail, colour: int) -> float:
     """A draw counts half."""
     return float(trail.examples.result[:, colour].mean() + 1) / 2

@@ -1,6 +1,6 @@
 """Dyna's two models of what an action leads to. Both draw outcomes, so chance comes out right."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import optax
 from jax import Array
 
 from muzero.algorithms.dyna.networks import OutcomeNetwork
+from muzero.types import Key, PyTree
 
 
 class Outcome(NamedTuple):
@@ -22,11 +23,13 @@ class OutcomeTable:
     def __init__(self, states: int, actions: int, kept: int) -> None:
         self._shape = (states, actions, kept)
 
-    def init(self, key: Array) -> Any:
+    def init(self, key: Array) -> PyTree:
         zeros = jnp.zeros((*self._shape, len(Outcome._fields)), jnp.float32)
         return {"outcomes": zeros, "tries": jnp.zeros(self._shape[:2], jnp.float32)}
 
-    def add(self, table: Any, state: Array, action: Array, outcome: Outcome, real: Array) -> Any:
+    def add(
+        self, table: PyTree, state: Array, action: Array, outcome: Outcome, real: Array
+    ) -> PyTree:
         """Stores one outcome, if it is `real`."""
         kept, tries = self._shape[-1], table["tries"][state, action]
         slot = jnp.where(real, jnp.int32(tries) % kept, kept)
@@ -38,7 +41,7 @@ class OutcomeTable:
             "tries": table["tries"].at[state, action].set(tries),
         }
 
-    def draw(self, table: Any, key: Array, state: Array, action: Array) -> Outcome:
+    def draw(self, table: PyTree, key: Key, state: Array, action: Array) -> Outcome:
         kept = self._shape[-1]
         stored = jnp.minimum(table["tries"][state, action], kept)
         slot = jnp.int32(jax.random.uniform(key, state.shape) * stored) if kept > 1 else 0
@@ -52,19 +55,19 @@ class OutcomeFunction:
     def __init__(self, states: int, actions: int, hidden: int) -> None:
         self._network = OutcomeNetwork(states, actions, hidden)
 
-    def init(self, key: Array) -> Any:
+    def init(self, key: Array) -> PyTree:
         return self._network.init(key, *jnp.zeros((2, 1), jnp.int32))["params"]
 
-    def draw(self, params: Any, key: Array, state: Array, action: Array) -> Outcome:
+    def draw(self, params: PyTree, key: Key, state: Array, action: Array) -> Outcome:
         logits, rewards = self._read(params, state, action)
         so_far = jnp.cumsum(jax.nn.softmax(logits), -1)
         drawn = jnp.sum(so_far[:, :-1] <= jax.random.uniform(key, (len(state), 1)), -1)
         return Outcome(drawn // 2, rewards[jnp.arange(len(state)), drawn], jnp.float32(drawn % 2))
 
-    def _read(self, params: Any, state: Array, action: Array) -> Any:
+    def _read(self, params: PyTree, state: Array, action: Array) -> PyTree:
         return self._network.apply({"params": params}, state, action)
 
-    def loss(self, params: Any, state: Array, action: Array, outcome: Outcome) -> Array:
+    def loss(self, params: PyTree, state: Array, action: Array, outcome: Outcome) -> Array:
         logits, rewards = self._read(params, state, action)
         real = 2 * outcome.state + jnp.int32(outcome.goes_on)
         surprise = optax.softmax_cross_entropy_with_integer_labels(logits, real)
@@ -72,5 +75,5 @@ class OutcomeFunction:
 
 
 def or_untried(tried: Array, state: Array, outcome: Outcome) -> Outcome:
-    stays: Any = (state, 0.0, 1.0)
+    stays: PyTree = (state, 0.0, 1.0)
     return Outcome(*(jnp.where(tried, *pair) for pair in zip(outcome, stays, strict=True)))

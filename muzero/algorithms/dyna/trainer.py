@@ -1,6 +1,6 @@
 """Dyna-Q and Dyna-Q+ (Sutton and Barto, 2018, chapter 8), as pure functions of one state."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,13 @@ from jax import Array
 
 from muzero.algorithms.dyna.model import DynaModel
 from muzero.algorithms.dyna.outcomes import Outcome, or_untried
-from muzero.training import metrics
-from muzero.training import optimizers
+from muzero.envs.base import Boards
+from muzero.training import metrics, optimizers
 from muzero.training.state import Learner, Schedule, State
-from muzero.types import Decision, Params, Timestep
+from muzero.types import Decision, Params, PyTree, Timestep
 
 
-class Memory(NamedTuple):
+class Pairs(NamedTuple):
     """What planning draws from. A pair is numbered state × actions + action."""
 
     pairs: Array  # Begins with those that planning may use.
@@ -26,35 +26,31 @@ class Memory(NamedTuple):
     written: Array  # Steps of all environments together, as in a replay ring.
     # Dyna-Q+ explores by this Q, which has the bonus. Once learning stops, it would keep the agent
     # trying one stale action for ever, so the agent's own Q has none.
-    curious_q: Any
+    curious_q: PyTree
 
     def draw(self, key: Array, count: int) -> Array:
         return self.pairs[jnp.int32(jax.random.uniform(key, (count,)) * self.known)]
 
 
 class DynaTrainer:
-    def __init__(self, model: DynaModel) -> None:
+    ADVICE = "the tables take {}, so lower dyna.outcomes"
+
+    def __init__(self, model: DynaModel, *own_parts: None, is_plus: bool = False) -> None:
         self.model, self.config, self._settings = model, model.config, model.config.dyna
-        self._actions, self._is_plus = (
-            model.spec.num_actions,
-            model.config.algorithm == "dyna_q_plus",
-        )
+        self._actions, self._is_plus = model.spec.num_actions, is_plus
         self._optimizer = optax.flatten(optax.scale_by_adam())
 
-    def init(self, key: Array, episodes: Any, timestep: Timestep) -> State:
+    def init(self, key: Array, boards: Boards) -> State:
         keys = jax.random.split(key, 4)
         params, zero = self.model.init(keys[0]), jnp.int32(0)
         optimizer = self._optimizer.init(params["network"]) if self.model.network else None
         zeros = jnp.zeros(params["legal"].size, jnp.int32)
         curious_q = params["q"] if self._is_plus else None
-        return State.first(
-            Learner(params, None, optimizer, None, zero, metrics.create("return", td_error=())),
-            Memory(zeros, zero, zeros.astype(bool), zeros, jnp.float32(0), zero, curious_q),
-            None,
-            episodes,
-            timestep,
-            keys[1:],
+        learner = Learner(
+            params, None, optimizer, None, zero, metrics.create("return", td_error=())
         )
+        pairs = Pairs(zeros, zero, zeros.astype(bool), zeros, jnp.float32(0), zero, curious_q)
+        return State.first(learner, pairs, None, boards, keys[1:])
 
     def act(self, state: State, schedule: Schedule) -> Decision:
         """ε-greedy, with ties broken at random."""
@@ -81,7 +77,7 @@ class DynaTrainer:
                 legal = learner.params["legal"].at[place].set(jnp.float32(seen.legal), mode="drop")
                 learner = learner._replace(params=learner.params | {"legal": legal})
 
-        def step(carry: tuple[Learner, Memory], each: Any) -> tuple[tuple[Learner, Memory], None]:
+        def step(carry: tuple[Learner, Pairs], each: PyTree) -> tuple[tuple[Learner, Pairs], None]:
             return self._step(*carry, *each), None
 
         keys = jax.random.split(state.key_for("learn", state.replay.written), len(real))
@@ -95,7 +91,9 @@ class DynaTrainer:
         )
         (learner, memory), _ = jax.lax.scan(step, (learner, state.replay), steps)
         memory = memory._replace(written=memory.written + 1)
-        return state._replace(learner=learner, replay=memory).after(decision, timestep, "return")
+        return state._replace(learner=learner, replay=memory).count_step(
+            decision, timestep, "return"
+        )
 
     def learn(self, state: State, schedule: Schedule) -> State:
         """Learning is done in `record`, before the next action. This keeps its schedule going."""
@@ -104,14 +102,14 @@ class DynaTrainer:
     def _step(
         self,
         learner: Learner,
-        memory: Memory,
+        memory: Pairs,
         key: Array,
         now: Array,
         real: Array,
         here: Array,
         action: Array,
         outcome: Outcome,
-    ) -> tuple[Learner, Memory]:
+    ) -> tuple[Learner, Pairs]:
         """One step of one environment. Unless it is `real`, nothing changes."""
         settings, params, optimizer = self._settings, learner.params, learner.optimizer
         decay = real * (1 - (1 - settings.final_rate) * memory.progress)
@@ -119,7 +117,9 @@ class DynaTrainer:
         memory = self._remember(memory, params, now, real, here, action)
         params |= {"table": self.model.table.add(params["table"], here, action, outcome, real)}
         if self.model.network and settings.planning:
-            params, optimizer = self._fit(params, optimizer, memory, fit_key, here, action, decay)
+            keys, rate = jax.random.split(fit_key), decay * settings.learning_rate
+            pairs = memory.draw(keys[0], settings.batch).at[0].set(here * self._actions + action)
+            params, optimizer = self._fit(params, optimizer, pairs, keys[1], rate)
 
         pairs = memory.draw(pair_key, settings.planning)
         states, actions = jnp.divmod(pairs, self._actions)
@@ -128,7 +128,7 @@ class DynaTrainer:
         if self._is_plus:
             imagined = or_untried(params["table"]["tries"][states, actions] > 0, states, imagined)
 
-        def update(q: Any, transition: Any) -> tuple[Any, Array]:
+        def update(q: PyTree, transition: PyTree) -> tuple[PyTree, Array]:
             state, action, outcome = transition
             ahead = outcome.goes_on * self.model.predict(params | {"q": q}, outcome.state).value
             error = (
@@ -136,7 +136,7 @@ class DynaTrainer:
             )
             return self.model.q.moved(q, state, action, decay * settings.step_size * error), error
 
-        def taught(q: Any, bonus: Array | float) -> tuple[Any, Array]:
+        def taught(q: PyTree, bonus: Array | float) -> tuple[PyTree, Array]:
             q, error = update(q, (here, action, outcome))
             outcomes = imagined._replace(reward=imagined.reward + bonus)
             return jax.lax.scan(update, q, (states, actions, outcomes))[0], error
@@ -153,8 +153,8 @@ class DynaTrainer:
         ), memory
 
     def _remember(
-        self, memory: Memory, params: Params, now: Array, real: Array, here: Array, action: Array
-    ) -> Memory:
+        self, memory: Pairs, params: Params, now: Array, real: Array, here: Array, action: Array
+    ) -> Pairs:
         """Dyna-Q+ may plan with every legal action of a state that it has been in."""
         choices = jnp.arange(self._actions, dtype=jnp.int32)
         pairs, tried = here * self._actions + choices, real & (choices == action)
@@ -170,23 +170,13 @@ class DynaTrainer:
         )
 
     def _fit(
-        self,
-        params: Params,
-        optimizer: Any,
-        memory: Memory,
-        key: Array,
-        here: Array,
-        action: Array,
-        decay: Array,
-    ) -> tuple[Params, Any]:
-        """Updates the network on the newest pair and on others, with outcomes from the table."""
+        self, params: Params, optimizer: PyTree, pairs: Array, key: Array, rate: Array
+    ) -> tuple[Params, PyTree]:
+        """Updates the network on these pairs, with outcomes from the table."""
         assert self.model.network
-        pair_key, outcome_key = jax.random.split(key)
-        pairs = memory.draw(pair_key, self._settings.batch).at[0].set(here * self._actions + action)
         states, actions = jnp.divmod(pairs, self._actions)
-        outcomes = self.model.table.draw(params["table"], outcome_key, states, actions)
+        outcomes = self.model.table.draw(params["table"], key, states, actions)
         gradients = jax.grad(self.model.network.loss)(params["network"], states, actions, outcomes)
-        rate = decay * self._settings.learning_rate
         network, optimizer = optimizers.step(
             self._optimizer, optimizer, params["network"], gradients, rate
         )

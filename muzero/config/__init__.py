@@ -9,22 +9,24 @@ from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from muzero.config import literals
-from muzero.config import migrations
+from muzero.config import literals, migrations
+from muzero.config.migrations import Named
+from muzero.config.settings import Config, Setting
+from muzero.config.trust import file_and_name
 from muzero.errors import UsageError, suggest
 from muzero.system.files import user_path
-from muzero.config.settings import ALPHAGO_STAGES, Config, Rule
-from muzero.config.trust import file_and_name
 
-_PACKAGE = Path(__file__).parent
+type Overrides = Mapping[str, Any]  # By nested or dotted keys.
+
+_PACKAGE = Path(__file__).parent.parent
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 PRETRAINED = _PACKAGE / "pretrained"
 SHIPPED = "pretrained:"
-PATHS = ("games", "start_from")
+PATHS, CODE = ("games", "start_from"), ("env", "networks")  # The settings that name those.
 
 
-def schema(section: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, Rule]]]:
+def schema(section: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, Setting]]]:
     for item in fields(section):
         if is_dataclass(item.type):
             yield from schema(item.type, f"{item.name}.")
@@ -34,7 +36,7 @@ def schema(section: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, Rul
 
 SCHEMA = dict(schema(Config))
 KWARGS = "environment.kwargs"  # A table, whose keys are the user's.
-STORED_NONE = {"python": "None"}  # TOML has no such value.
+TAG = "__python__"  # The key of a table that stands for None or a tuple, which TOML lacks.
 DEEPEST, LARGEST_FILE = 32, 2**22  # Levels of tables, lists or `extends`; bytes.
 
 
@@ -46,15 +48,21 @@ def pretrained_names() -> list[str]:
     return sorted(path.stem for path in PRETRAINED.glob("*.safetensors"))
 
 
-def read(
-    source: str | Path, overrides: Mapping[str, Any] | None = None, *, stored: bool = False
-) -> Config:
+def read(source: str | Path, overrides: Overrides | None = None, *, stored: bool = False) -> Config:
     """The settings of a preset or TOML file, with overrides on top."""
     path = Path(source) if stored else _locate(str(source), Path())
     return build(_extend(path, _anchor(overrides or {}), (), stored))
 
 
-def build(values: Mapping[str, Any]) -> Config:
+def typed(source: str | Path, overrides: Overrides | None) -> list[str]:
+    """The keys that the user wrote. Of a file that names them all, those not at their default."""
+    own = _read_file(_locate(str(source), Path()), (), False, presets=False)
+    if len(own) > 0.9 * len(SCHEMA):
+        own = dict.fromkeys(differences(Config(), build(own)))
+    return list(own | flatten(overrides or {}))
+
+
+def build(values: Overrides) -> Config:
     """Checked settings from nested or dotted keys. Those left out take their defaults."""
     config: Any = Config()
     for key, value in flatten(values).items():
@@ -69,13 +77,13 @@ def build(values: Mapping[str, Any]) -> Config:
     return config
 
 
-def changed(config: Config, overrides: Mapping[str, Any]) -> Config:
+def changed(config: Config, overrides: Overrides) -> Config:
     return build(flatten(asdict(config)) | flatten(overrides))
 
 
 def differences(first: Config, second: Config) -> list[str]:
     ours, theirs = flatten(asdict(first)), flatten(asdict(second))
-    changed = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
+    changed = {key for key in ours | theirs if not _same(ours.get(key, ...), theirs.get(key, ...))}
     return [key for key in SCHEMA if any(f"{each}.".startswith(f"{key}.") for each in changed)]
 
 
@@ -83,17 +91,27 @@ def fixed_differences(first: Config, second: Config) -> list[str]:
     return [key for key in differences(first, second) if SCHEMA[key][1].fixed]
 
 
+def as_table(config: Config) -> Named:
+    """For TOML and JSON."""
+    return asdict(
+        replace(
+            config,
+            environment=replace(config.environment, kwargs=_tagged(config.environment.kwargs)),
+        )
+    )
+
+
 def to_toml(config: Config) -> str:
     import tomli_w  # The accelerator benchmark reads settings without it.
 
-    return tomli_w.dumps({"format": migrations.FORMAT} | _without_none(asdict(config)))
+    return tomli_w.dumps({"format": migrations.FORMAT} | as_table(config))
 
 
 def parse_overrides(
-    arguments: Iterable[str], known: Mapping[str, tuple[Any, Rule]] = SCHEMA
-) -> dict[str, Any]:
+    arguments: Iterable[str], known: Mapping[str, tuple[Any, Setting]] = SCHEMA
+) -> Named:
     """Reads `key=value` arguments. Values are TOML or Python, and text needs no quotes."""
-    overrides: dict[str, Any] = {}
+    overrides: Named = {}
     for argument in arguments:
         key, equals, text = argument.partition("=")
         if not equals:
@@ -106,21 +124,22 @@ def parse_overrides(
     return overrides
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: Overrides, prefix: str = "") -> Named:
     """By dotted keys."""
     _require_shallow(prefix.partition(".")[0], prefix.count("."))
-    flat: dict[str, Any] = {}
+    flat: Named = {}
     for key, value in values.items():
         is_table = isinstance(value, Mapping) and not f"{prefix}{key}".startswith(f"{KWARGS}.")
         _add_new(flat, flatten(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value})
     return flat
 
 
-def _anchor(values: Mapping[str, Any], folder: Path = Path()) -> dict[str, Any]:
+def _anchor(values: Overrides, folder: Path = Path()) -> Named:
     """Flattens, and makes paths absolute so that a run resumes from anywhere."""
     flat = flatten(values)
-    if isinstance(env := flat.get("env"), str) and (parts := file_and_name(env)):
-        flat["env"] = f"{(folder / parts[0]).resolve()}:{parts[1]}"
+    for key in CODE:
+        if isinstance(source := flat.get(key), str) and (parts := file_and_name(source)):
+            flat[key] = f"{(folder / parts[0]).resolve()}:{parts[1]}"
     for key in PATHS:
         path = flat.get(key)
         if path and isinstance(path, str | Path) and not str(path).startswith(SHIPPED):
@@ -147,7 +166,7 @@ def check(key: str, value: Any, name: str | None = None) -> Any:
     return tuple(check_one(f"Each of {key}", item, get_args(kind)[0], rule) for item in value)
 
 
-def check_one(name: str, value: Any, kind: type, rule: Rule) -> Any:
+def check_one(name: str, value: Any, kind: type, rule: Setting) -> Any:
     if kind in (int, float):
         noun = "a whole number" if kind is int else "a number"
         bounds = f"from {rule.low:,} to {rule.high:,}" if rule.high < math.inf else f"≥ {rule.low}"
@@ -169,13 +188,15 @@ def check_one(name: str, value: Any, kind: type, rule: Rule) -> Any:
 
 
 def _check_storable(key: str, value: Any, depth: int) -> Any:
-    """The value as it will come back from TOML and JSON."""
+    """The value itself, also from what `as_table` made of it."""
     _require_shallow(key, depth)
+    if isinstance(value, Mapping) and value.keys() == {TAG}:
+        value = tuple(value[TAG]) if isinstance(value[TAG], list) else None
     if isinstance(value, list | tuple):
-        return [_check_storable(key, item, depth + 1) for item in value]
+        items = [_check_storable(key, item, depth + 1) for item in value]
+        return items if isinstance(value, list) else tuple(items)
     if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
-        table = {name: _check_storable(key, item, depth + 1) for name, item in value.items()}
-        return None if table == STORED_NONE else table
+        return {name: _check_storable(key, item, depth + 1) for name, item in value.items()}
     if value is not None and type(value) not in (bool, int, float, str):
         raise UsageError(
             f"{key} must be text, a number, true, false or None, or a list or table of these, not "
@@ -184,12 +205,16 @@ def _check_storable(key: str, value: Any, depth: int) -> Any:
     return value
 
 
-def _without_none(value: Any) -> Any:
+def _tagged(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _without_none(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_none, value))
-    return STORED_NONE if value is None else value
+        return {name: _tagged(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_tagged, value)) if isinstance(value, list) else {TAG: _tagged(list(value))}
+    return {TAG: "None"} if value is None else value
+
+
+def _same(first: object, second: object) -> bool:
+    return first == second or repr(first) == repr(second)  # NaN differs from itself.
 
 
 def _require_shallow(name: str, depth: int) -> None:
@@ -197,7 +222,7 @@ def _require_shallow(name: str, depth: int) -> None:
         raise UsageError(f"{name} is nested more than {DEEPEST} levels deep.")
 
 
-def _add_new(values: dict[str, Any], more: Mapping[str, Any]) -> None:
+def _add_new(values: Named, more: Overrides) -> None:
     for key, value in more.items():
         if values.setdefault(key, value) is not value and values[key] != value:
             first, second = map(reprlib.repr, (values[key], value))
@@ -207,23 +232,10 @@ def _add_new(values: dict[str, Any], more: Mapping[str, Any]) -> None:
 def _check_together(config: Config) -> None:
     if not config.steps and not config.minutes:
         raise UsageError("steps and minutes are both 0, so the run would never end. Set one.")
-    if config.games and config.algorithm != "alphago":
-        raise UsageError(f"{config.algorithm} reads no games. Leave that out, or train alphago9.")
-    if config.start_from and not config.trains_by_search:
-        raise UsageError(f"{config.algorithm} cannot start from weights. Leave start_from out.")
-    if len(config.alphago.shares) != len(ALPHAGO_STAGES):
-        raise UsageError(f"alphago.shares needs one for each of {', '.join(ALPHAGO_STAGES)}.")
     if config.optimizer.batch % config.loss.starts:
         raise UsageError(
             f"optimizer.batch ({config.optimizer.batch}) must be a multiple of "
             f"loss.starts ({config.loss.starts})."
-        )
-    rows = config.window + config.environment.resolved_for(config.env).history - 1
-    least = config.environment.count * rows
-    if config.replay.capacity < least:
-        raise UsageError(
-            f"replay.capacity must be at least {least:,}: a window of {rows} steps for "
-            f"each of environment.count = {config.environment.count} environments."
         )
 
 
@@ -239,7 +251,11 @@ def _locate(source: str, folder: Path) -> Path:
     )
 
 
-def _read_file(path: Path, extended_by: tuple[Path, ...], stored: bool) -> dict[str, Any]:
+def _read_file(
+    path: Path, extended_by: tuple[Path, ...], stored: bool, presets: bool = True
+) -> Named:
+    if path.parent == PRESETS and not presets:
+        return {}
     if path.resolve() in extended_by:
         raise UsageError(f"{path} extends itself. Remove the circle of `extends`.")
     try:
@@ -250,7 +266,7 @@ def _read_file(path: Path, extended_by: tuple[Path, ...], stored: bool) -> dict[
         table = tomllib.loads(path.read_text("utf-8-sig", "surrogateescape" if stored else None))
         version, parent = migrations.format_of(table, is_stored=stored), table.get("extends")
         values = flatten({key: x for key, x in table.items() if key not in ("format", "extends")})
-        values = _anchor(migrations.upgrade_settings(values, version), path.parent)
+        values = _anchor(migrations.upgrade("settings", values, version), path.parent)
         values = {key: check(key, value) for key, value in values.items()}
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
@@ -262,15 +278,19 @@ def _read_file(path: Path, extended_by: tuple[Path, ...], stored: bool) -> dict[
         raise UsageError(f"{path} is not valid TOML: {error}") from None
     if parent is None:
         return values
-    parent = _locate(check_one("extends", parent, str, Rule("")), path.parent)
-    return _extend(parent, values, (*extended_by, path.resolve()))
+    parent = _locate(check_one("extends", parent, str, Setting("")), path.parent)
+    return _extend(parent, values, (*extended_by, path.resolve()), presets=presets)
 
 
 def _extend(
-    path: Path, changes: dict[str, Any], extended_by: tuple[Path, ...], stored: bool = False
-) -> dict[str, Any]:
+    path: Path,
+    changes: Named,
+    extended_by: tuple[Path, ...],
+    stored: bool = False,
+    presets: bool = True,
+) -> Named:
     """A preset's keyword arguments are for its own environment, and go when that does."""
-    values = _read_file(path, extended_by, stored)
+    values = _read_file(path, extended_by, stored, presets)
     if path.parent == PRESETS and changes.get("env", values.get("env")) != values.get("env"):
         values = {key: value for key, value in values.items() if not key.startswith(KWARGS)}
     return values | changes

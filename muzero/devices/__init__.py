@@ -1,0 +1,1 @@
+"""Devices and hosts: their mesh, what passes between them, their memory and JAX's settings."""

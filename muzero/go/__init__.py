@@ -1,0 +1,1 @@
+"""Go: its rules, chains and networks, SGF and GTP."""

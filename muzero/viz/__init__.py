@@ -1,0 +1,1 @@
+"""Shows how agents learn and play: the report, GIFs, search trees and the terminal."""
