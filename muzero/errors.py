@@ -67,12 +67,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def describe(error: Exception) -> str:
     """An exception on one line, with its last place outside this package and installed ones."""
-    libraries = (
-        str(Path(__file__).parent),
-        sysconfig.get_path("purelib"),
-        sysconfig.get_path("stdlib"),
-        "<",
-    )
+    libraries = (str(Path(__file__).parent), *map(sysconfig.get_path, ("purelib", "stdlib")), "<")
     frames = traceback.extract_tb(error.__traceback__)
     places = [
         f" ({f.filename}, line {f.lineno})" for f in frames if not f.filename.startswith(libraries)

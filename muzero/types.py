@@ -26,9 +26,7 @@ class Timestep(NamedTuple):
     observation: Observation
     legal: Array | None  # None if the environment never forbids an action.
     reward: Array  # For the player who just moved.
-    discount: (
-        Array  # 0 on termination or a lost life, -1 if the turn passed, else 1; γ is not included.
-    )
+    discount: Array  # Without γ: 0 on termination or a lost life, -1 if the turn passed, else 1.
     final: Array  # Terminated or cut off.
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -27,11 +28,16 @@ def trusted_files(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
-@pytest.fixture(autouse=True)
-def quick_compilation(request, monkeypatch):
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
     """Most tests spend their time compiling, so XLA optimises only for those marked `optimised`."""
-    is_quick = not request.node.get_closest_marker("optimised")
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_quick))
+    is_quick = not item.get_closest_marker("optimised")
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(is_quick)
     jax.config.update("jax_disable_most_optimizations", is_quick)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def little_garbage_collection():
+    """Python would otherwise keep scanning all that JAX has traced for earlier files."""
+    gc.collect()
+    gc.freeze()

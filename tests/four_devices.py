@@ -15,7 +15,7 @@ from muzero.objectives import targets
 from muzero.storage import checkpoints
 from muzero.storage.metrics import read_metrics
 from muzero.storage.trees import named_leaves
-from muzero.training.assembly import prepare
+from muzero.training.assembly import mesh_for, prepare
 from muzero.training.drivers import COUNT, SCHEDULE
 from tests.support import CATCH, KEY, TINY, lowered
 from tests.test_research import OWN
@@ -130,7 +130,7 @@ def test_devices_that_cannot_share_the_work_are_named():
         ({"devices": 2, "algorithm": "dyna_q"}, "one device"),
     ):
         with pytest.raises(muzero.UsageError, match=message):
-            DeviceMesh.for_run(config.build(SETTINGS | settings))
+            mesh_for(config.build(SETTINGS | settings))
 
 
 def test_own_parts_train_and_resume_on_all_of_them(tmp_path):

@@ -93,7 +93,7 @@ def test_the_policy_gradient_favours_the_winners_move(run):
     model, network = run[1].model, run[1].params["networks"]["supervised"]
     seen, legal = model.spec.blank(2), np.ones((2, 26), bool)
     batch = Examples(seen, legal, np.array([3, 4]), np.array([1.0, -1.0]))
-    slope = jax.jit(jax.grad(lambda x: lessons.policy_gradient(model, x, batch)["loss"].sum()))(
+    slope = jax.jit(jax.grad(lambda x: lessons.policy_gradient(model, x, batch, [])["loss"].sum()))(
         network
     )
     moved = jax.tree.map(lambda x, dx: x - 1e-3 * dx, network, slope)

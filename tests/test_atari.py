@@ -154,8 +154,7 @@ def test_atari_100ks_latent_is_a_6_by_6_map():
 
 
 def test_a_game_that_reaches_ales_cap_is_counted_as_capped(monkeypatch):
-    for module in ("envs.atari", "evaluation.episodes"):
-        monkeypatch.setattr(f"muzero.{module}.ATARI_FRAMES", 40)
+    monkeypatch.setattr("muzero.envs.atari.ATARI_FRAMES", 40)
     spec = registry.make("atari:Pong", Environment(frame_size=16)).spec
     agent = Agent(*random_model(SMALL, spec), "atari:Pong")
     assert muzero.evaluate(agent, episodes=2, simulations=0, max_steps=99).capped == 2

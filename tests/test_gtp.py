@@ -11,7 +11,7 @@ from sgfmill.common import format_vertex
 
 import muzero
 from muzero.evaluation.planners import Planner
-from muzero.evaluation.players import AgentPlayer, cheaper, seat
+from muzero.evaluation.players import AgentPlayer, seat
 from muzero.evaluation.table import RandomPlayer
 from muzero.go import gtp, gtp_player, sgf
 from muzero.go.clock import Clock, TimeControl
@@ -228,7 +228,7 @@ def test_main_time_runs_on_into_byo_yomi():
 
 def test_a_planner_with_a_time_has_cheaper_versions_too():
     (player,), seconds = seat(["uct:2s"], "pgx:go_5x5", None, for_two=True)[1], []
-    while isinstance(player := cheaper(player), Planner):
+    while isinstance(player := player.cheaper(8), Planner):
         seconds.append(player._order.seconds)
     assert seconds == [1 / 4, 1 / 32] and isinstance(player, RandomPlayer)
 

@@ -23,8 +23,6 @@ from muzero.training.state import Schedule
 from tests.probes import HostedRooms, Rooms
 from tests.support import CATCH, KEY, ROOT
 
-pytestmark = pytest.mark.optimised
-
 PROBE = {
     "steps": 10_000,
     "discount": 0.5,
@@ -68,6 +66,7 @@ def check_rooms(agent, observations, scale=1.0, first_action=0):
     ],
     ids=["default", "puct", "efficient"],
 )
+@pytest.mark.optimised
 def test_a_compiled_run_finds_the_true_values(tmp_path, settings):
     if settings.get("search.kind") == "puct":
         settings = settings | {"search.temperatures": [1, 0]}
@@ -78,12 +77,14 @@ def test_a_compiled_run_finds_the_true_values(tmp_path, settings):
 
 
 @pytest.mark.parametrize("scale", [1000, 0.001])
+@pytest.mark.optimised
 def test_a_hosted_run_finds_the_true_values_at_any_reward_scale(tmp_path, scale):
     agent = muzero.train("default", PROBE, env=partial(HostedRooms, scale), out=tmp_path)
     check_rooms(agent, np.arange(5, 10), scale, first_action=-1)
     check_rooms(muzero.load(tmp_path), np.arange(5, 10), scale, first_action=-1)
 
 
+@pytest.mark.optimised
 def test_the_paper_preset_learns_with_absorbing_states(tmp_path):
     settings = PROBE | {"search.simulations": 12, "optimizer.batch": 32}
     agent = muzero.train("paper", settings, env=Rooms, out=tmp_path)
@@ -96,12 +97,14 @@ def test_the_paper_preset_learns_with_absorbing_states(tmp_path):
 
 
 @pytest.mark.parametrize(("env", "best"), [(CATCH, 1), (f"{ROOT}/envs/corridor.py:Corridor", 0.8)])
+@pytest.mark.optimised
 def test_default_solves_the_examples(tmp_path, env, best):
     """The corridor's goal is 3 steps away on average, and its 100 episodes vary by about 0.02."""
     muzero.train("default", {"env": env, "steps": 15_000}, out=tmp_path)
     assert read_metrics(tmp_path / "metrics.jsonl")[-1]["eval_return"] > best - 0.05
 
 
+@pytest.mark.optimised
 def test_your_own_networks_train_and_load(tmp_path):
     class Grid(nn.Module):
         @nn.compact

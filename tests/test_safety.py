@@ -23,8 +23,6 @@ from muzero.training.assembly import prepare
 from tests.probes import Spoils, fixed_lengths
 from tests.support import CATCH, PROBES, ROOT, TINY, command, run_command, words
 
-pytestmark = pytest.mark.optimised
-
 RUN = TINY | {"env": CATCH, "steps": 20_000, "replay.priority": 0.5, "output.log_every": 500}
 SAVE_OFTEN = {"output.checkpoint_seconds": 0}
 

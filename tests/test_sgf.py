@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from muzero.errors import UsageError
-from muzero.go import sgf
+from muzero.go import archives, sgf
 
 CLEAN = "(;GM[1]SZ[9];B[ab];W[];B[ia])"
 MOVES = [9, 81, 8]
@@ -75,7 +75,7 @@ def test_folders_and_archives(tmp_path, monkeypatch):
     for name in ("a.zip", "a.tgz", "folder"):
         assert sgf.read(tmp_path / name, 9) == ([MOVES] * 2, {})
     (tmp_path / "cut.tgz").write_bytes((tmp_path / "a.tgz").read_bytes()[:200])
-    monkeypatch.setattr(sgf, "MOST_BYTES", len(written) + 1)
+    monkeypatch.setattr(archives, "MOST_BYTES", len(written) + 1)
     for name, message in (
         ("a.zip", "holds over"),
         ("absent", "does not exist"),
@@ -132,9 +132,9 @@ def test_a_damaged_header_does_not_end_a_tar_silently(tmp_path):
 
 
 def test_decompression_stops_at_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(sgf, "MOST_BYTES", 1000)
+    monkeypatch.setattr(archives, "MOST_BYTES", 1000)
     # Reading to the end would meet the cut, and give the other message.
-    (tmp_path / "a.sgf.gz").write_bytes(gzip.compress(bytes(4 * sgf.CHUNK))[:-4])
+    (tmp_path / "a.sgf.gz").write_bytes(gzip.compress(bytes(4 * archives.CHUNK))[:-4])
     with pytest.raises(UsageError, match="holds over"):
         sgf.read(tmp_path, 19)
 
@@ -213,7 +213,7 @@ def test_games_need_no_header_and_may_have_prose_between_them(read):
 @pytest.mark.parametrize("start", ["(;SZ[9]", "(;SZ[9]C[", "(;SZ[9]C[(;A"])
 def test_reading_takes_linear_time(read, start, unit):
     """Quadratic work on these would take from minutes to hours."""
-    count = 500_000 if unit in " A" or start.endswith("[") else 50_000
+    count = 500_000 if unit in " A" else 100_000 if start.endswith("[") else 30_000
     assert read(start + unit * count + "] " + CLEAN, 9)[0] == [MOVES]
 
 

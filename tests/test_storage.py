@@ -265,7 +265,7 @@ def test_no_setting_that_a_resume_may_change_reshapes_a_checkpoint(preset):
     def other(key, value):
         kind, rule = config.SCHEMA[key]
         if rule.choices:
-            return next(x for x in reversed(rule.choices) if x != value)
+            return next(x for x in reversed(rule.choices) if x not in (value, "custom"))
         if kind in (int, float):
             return min(2 * value or 1, rule.high)
         return not value if kind is bool else value

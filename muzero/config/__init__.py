@@ -51,12 +51,13 @@ def pretrained_names() -> list[str]:
 def read(source: str | Path, overrides: Overrides | None = None, *, stored: bool = False) -> Config:
     """The settings of a preset or TOML file, with overrides on top."""
     path = Path(source) if stored else _locate(str(source), Path())
-    return build(_extend(path, _anchor(overrides or {}), (), stored))
+    return build(_merged(_chain(path, stored), _anchor(overrides or {})))
 
 
 def typed(source: str | Path, overrides: Overrides | None) -> list[str]:
     """The keys that the user wrote. Of a file that names them all, those not at their default."""
-    own = _read_file(_locate(str(source), Path()), (), False, presets=False)
+    files = _chain(_locate(str(source), Path()), stored=False)
+    own = _merged({path: x for path, x in files.items() if path.parent != PRESETS}, {})
     if len(own) > 0.9 * len(SCHEMA):
         own = dict.fromkeys(differences(Config(), build(own)))
     return list(own | flatten(overrides or {}))
@@ -93,12 +94,8 @@ def fixed_differences(first: Config, second: Config) -> list[str]:
 
 def as_table(config: Config) -> Named:
     """For TOML and JSON."""
-    return asdict(
-        replace(
-            config,
-            environment=replace(config.environment, kwargs=_tagged(config.environment.kwargs)),
-        )
-    )
+    environment = replace(config.environment, kwargs=_tagged(config.environment.kwargs))
+    return asdict(replace(config, environment=environment))
 
 
 def to_toml(config: Config) -> str:
@@ -251,15 +248,30 @@ def _locate(source: str, folder: Path) -> Path:
     )
 
 
-def _read_file(
-    path: Path, extended_by: tuple[Path, ...], stored: bool, presets: bool = True
-) -> Named:
-    if path.parent == PRESETS and not presets:
-        return {}
-    if path.resolve() in extended_by:
-        raise UsageError(f"{path} extends itself. Remove the circle of `extends`.")
+def _chain(path: Path, stored: bool) -> dict[Path, Named]:
+    """The settings of a file, then those of the one that it extends, and so on."""
+    files: dict[Path, Named] = {}
+    while path.resolve() not in map(Path.resolve, files):
+        files[path], parent = _read_file(path, len(files), stored and not files)
+        if parent is None:
+            return files
+        path = _locate(check_one("extends", parent, str, Setting("")), path.parent)
+    raise UsageError(f"{path} extends itself. Remove the circle of `extends`.")
+
+
+def _merged(files: dict[Path, Named], overrides: Named) -> Named:
+    """A preset's keyword arguments are for its own environment, and go when that does."""
+    values, is_preset = dict[str, object](), False
+    for path, changes in [*reversed(files.items()), (Path(), overrides)]:
+        if is_preset and changes.get("env", values.get("env")) != values.get("env"):
+            values = {key: value for key, value in values.items() if not key.startswith(KWARGS)}
+        values, is_preset = values | changes, path.parent == PRESETS
+    return values
+
+
+def _read_file(path: Path, depth: int, stored: bool) -> tuple[Named, object]:
     try:
-        _require_shallow("extends", len(extended_by))
+        _require_shallow("extends", depth)
         if path.stat().st_size > LARGEST_FILE:
             raise UsageError(f"A config may have {LARGEST_FILE:,} bytes, and this has more.")
         # A stored path keeps its own bytes, which need not be UTF-8.
@@ -267,7 +279,7 @@ def _read_file(
         version, parent = migrations.format_of(table, is_stored=stored), table.get("extends")
         values = flatten({key: x for key, x in table.items() if key not in ("format", "extends")})
         values = _anchor(migrations.upgrade("settings", values, version), path.parent)
-        values = {key: check(key, value) for key, value in values.items()}
+        return {key: check(key, value) for key, value in values.items()}, parent
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
@@ -276,21 +288,3 @@ def _read_file(
         raise UsageError(f"{path}: {error}") from None
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
-    if parent is None:
-        return values
-    parent = _locate(check_one("extends", parent, str, Setting("")), path.parent)
-    return _extend(parent, values, (*extended_by, path.resolve()), presets=presets)
-
-
-def _extend(
-    path: Path,
-    changes: Named,
-    extended_by: tuple[Path, ...],
-    stored: bool = False,
-    presets: bool = True,
-) -> Named:
-    """A preset's keyword arguments are for its own environment, and go when that does."""
-    values = _read_file(path, extended_by, stored, presets)
-    if path.parent == PRESETS and changes.get("env", values.get("env")) != values.get("env"):
-        values = {key: value for key, value in values.items() if not key.startswith(KWARGS)}
-    return values | changes

@@ -116,11 +116,7 @@ class CompiledEnv(Env):
         if self._settings.last_action:
             frame = (frame, action == jnp.arange(self._env.num_actions))
         timestep = Timestep(
-            observation=frame,
-            legal=legal,
-            reward=jnp.float32(reward),
-            discount=jnp.float32(discount),
-            final=jnp.bool_(over),
+            frame, legal, jnp.float32(reward), jnp.float32(discount), jnp.bool_(over)
         )
         return Boards(Episode(state, jnp.int32(steps), timestep.final), timestep)
 

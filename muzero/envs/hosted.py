@@ -57,7 +57,6 @@ class HostedEnv(Env):
         episodes.close()
 
     def blank(self, count: int) -> Timestep:
-        """The end of an episode that never began."""
         legal = jnp.ones((count, self.spec.num_actions), bool) if self.may_mask else None
         zeros = jnp.zeros(count, jnp.float32)
         return Timestep(self.spec.blank(count, jnp), legal, zeros, zeros, jnp.ones(count, bool))
@@ -86,12 +85,12 @@ class HostedBatch:
         with blaming_the_environment():
             observation, info = self._envs.reset(seed=seeds)
         never = np.zeros(count, bool)
-        return self._timestep(observation, np.zeros(count), never, never, info)
+        return self._timestep((observation, np.zeros(count), never, never, info))
 
     def step(self, actions: jax.Array | np.ndarray) -> Timestep:
         own_actions = self._spec.actions.decode(np.asarray(actions))
         with blaming_the_environment():
-            return self._timestep(*self._envs.step(own_actions))
+            return self._timestep(self._envs.step(own_actions))
 
     def screen(self) -> np.ndarray | None:
         """The first environment's own picture, if it can draw one."""
@@ -105,18 +104,10 @@ class HostedBatch:
     def close(self) -> None:
         self._envs.close()
 
-    def _timestep(
-        self,
-        observation: Observation,
-        reward: PyTree,
-        terminated: PyTree,
-        truncated: PyTree,
-        info: dict,
-    ) -> Timestep:
-        final = terminated | truncated
-        legal: PyTree = (
-            np.ones((len(final), self._spec.num_actions), bool) if self._may_mask else None
-        )
+    def _timestep(self, step: tuple[PyTree, ...]) -> Timestep:
+        observation, reward, terminated, truncated, info = step
+        final, actions = terminated | truncated, self._spec.num_actions
+        legal: PyTree = np.ones((len(final), actions), bool) if self._may_mask else None
         if "action_mask" in info:
             legal = info["action_mask"] | (final | ~info["_action_mask"])[:, None]
         observation = jax.tree.map(

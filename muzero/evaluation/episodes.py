@@ -143,14 +143,11 @@ class EpisodeLoop:
         return now.after(actions, boards, self._max_steps)
 
     def _moves(self, params: Params, key: Key, now: Lanes) -> Lanes:
-        return jax.lax.while_loop(
-            lambda carry: carry[1].playing.any() & (carry[0] < STRIDE),
-            lambda carry: (
-                carry[0] + 1,
-                self._move(params, jax.random.fold_in(key, carry[0]), carry[1]),
-            ),
-            (0, now),
-        )[1]
+        def move(carry: tuple[Array, Lanes]) -> tuple[Array, Lanes]:
+            return carry[0] + 1, self._move(params, jax.random.fold_in(key, carry[0]), carry[1])
+
+        start = (jnp.int32(0), now)
+        return jax.lax.while_loop(lambda x: x[1].playing.any() & (x[0] < STRIDE), move, start)[1]
 
 
 def key_for(*entropy: int) -> np.ndarray:

@@ -57,15 +57,11 @@ class Evaluator:
 
     def compile(self, params: Params) -> None:
         """Does ahead of time what the first `play` would. Only the parameters' shapes are read."""
-        key, env = abstract_key(), self._env
+        key, env, lanes = abstract_key(), self._env, self._lanes
         if env.rules:
-            self._loop.compile(
-                params, key, jax.eval_shape(lambda x: env.reset(x, self._lanes), key)
-            )
+            self._loop.compile(params, key, jax.eval_shape(lambda x: env.reset(x, lanes), key))
         else:
-            self._choose.lower(
-                params, key, jax.eval_shape(lambda: env.blank(self._lanes))
-            ).compile()
+            self._choose.lower(params, key, jax.eval_shape(lambda: env.blank(lanes))).compile()
 
     def play(
         self, params: Params, seed: tuple[int, int], progress: Callable[[int, int], None]

@@ -26,7 +26,7 @@ from muzero.models.base import Model
 from muzero.models.rules import BareRules
 from muzero.types import Decision, Key, Moves, Params, PyTree
 
-KINDS = ("rollout", "uct")
+KINDS: dict[str, Callable] = {"rollout": search.rollout_policy, "uct": search.uct_policy}
 MOST = 10**7  # Simulations or trials.
 MEMORY = 2**28  # Bytes of trees or rollouts at once. Fewer games are played together to fit.
 ROOM = 40_000  # Nodes of a timed tree, for each second. Handing a larger one over eats its time.
@@ -117,7 +117,7 @@ class Planner(Player):
         )
 
     def cheaper(self, factor: int) -> Player:
-        """With its budget divided by `factor`. When none is left, it plays at random."""
+        """When no budget is left, it plays at random."""
         count, seconds = self._order.count // factor, (self._order.seconds or 0) / factor
         if not count and seconds < LEAST_SECONDS:
             return RandomPlayer(self._game)
@@ -139,12 +139,9 @@ class Planner(Player):
         deadline = self._order.seconds and began + self._order.seconds
         root, legal = self._root(self._params, boards), boards.timestep.legal
         invalid = None if legal is None else ~np.asarray(legal)
-        planner: Callable = (
-            search.uct_policy if self._order.kind == "uct" else search.rollout_policy
-        )
 
         def plan(key: Key, **options: object) -> PyTree:
-            return planner(
+            return KINDS[self._order.kind](
                 self._params, key, root, self._model.recurrent_fn, self._count, invalid,
                 policy=self._policy, max_steps=self._options.max_steps,
                 seconds=deadline and deadline - time.monotonic(), **options,
@@ -185,6 +182,5 @@ def _best_of(action: Array, qvalues: Array) -> Decision:
 
 @jax.jit
 def _value(output: mctx.PolicyOutput) -> Array:
-    return jnp.take_along_axis(output.search_tree.summary().qvalues, output.action[:, None], 1)[
-        :, 0
-    ]
+    qvalues = output.search_tree.summary().qvalues
+    return qvalues[jnp.arange(len(qvalues)), output.action]

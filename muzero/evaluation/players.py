@@ -18,7 +18,6 @@ from muzero.evaluation.planners import Order, Planner
 from muzero.evaluation.table import Player, RandomPlayer
 from muzero.types import Moves, Params, PyTree
 
-STEP = 8  # A player's budget over that of the next cheaper one. Each is compiled on its own.
 LEAST_SIMULATIONS = 16  # Fewer are not worth compiling beside the bare policy.
 Entrant = Agent | str | Path
 
@@ -39,7 +38,6 @@ class AgentPlayer(Player):
         return self.decision.action
 
     def cheaper(self, factor: int) -> Player | None:
-        """With its budget divided by `factor`, down to the bare policy."""
         if not self._simulations:
             return None
         fewer = self._simulations // factor
@@ -80,11 +78,6 @@ def player_for(agent: Agent, simulations: int | None = None) -> AgentPlayer:
     return (TreeKeeper if keeps and agent.budget(simulations) else AgentPlayer)(agent, simulations)
 
 
-def cheaper(player: Player) -> Player | None:
-    """The same player with a smaller budget, if it has one."""
-    return player.cheaper(STEP) if isinstance(player, AgentPlayer | Planner) else None
-
-
 def is_external(entrant: Entrant) -> bool:
     return bool(plugins.by_prefix(plugins.PLAYERS, entrant)[0])
 
@@ -123,17 +116,8 @@ def seat(
         order.options.agent if order else each if names_an_agent(each) else None
         for each, order in zip(entrants, orders, strict=True)
     ]
-    agents = [
-        as_agent(
-            each,
-            env,
-            overrides,
-            sum(map(bool, sources)) == 1 or all(isinstance(x, Agent) for x in sources),
-        )
-        if each
-        else None
-        for each in sources
-    ]
+    alone = sum(map(bool, sources)) == 1 or all(isinstance(x, Agent) for x in sources)
+    agents = [as_agent(each, env, overrides, alone) if each else None for each in sources]
     env = env or next((agent.env for agent in agents if agent and agent.env), None)
     games = [agent.make_env(env) for agent in agents if agent]
     if not (games or env):

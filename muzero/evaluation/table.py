@@ -35,6 +35,10 @@ class Player:
     def observe(self, actions: np.ndarray) -> None:
         """These moves, its own among them, have been made. Finished games have `NO_MOVE`."""
 
+    def cheaper(self, factor: int) -> Player | None:
+        """The same player with its budget divided by `factor`, if it has one."""
+        return None
+
     def disputes(self, first_returns: np.ndarray) -> bool | np.ndarray:
         """Which finished games it would score otherwise, given the first mover's returns."""
         return False
@@ -124,9 +128,8 @@ class Table:
             moves[:, step] = self._random.move(key, now.boards, np.asarray(now.playing))
             return moves[:, step].copy()
 
-        played = EpisodeLoop(self._env, choose, MAX_STEPS).play(
-            {}, count, seed, variation=(number,)
-        )
+        loop = EpisodeLoop(self._env, choose, MAX_STEPS)
+        played = loop.play({}, count, seed, variation=(number,))
         for step, (now, *_) in enumerate(islice(played, LONGEST_OPENING + 1)):
             moves[~now.playing, step - 1] = NO_MOVE
         return moves[:, :-1]

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from muzero.evaluation.players import STEP, cheaper
 from muzero.evaluation.table import Player
 
+STEP = 8  # A player's budget over that of the next cheaper one. Each is compiled on its own.
 LAG = 0.05  # Seconds of each move that are left for the reply to travel.
 MARGIN = 3  # A move that takes this many times as long as expected is still in time.
 LEAST_MOVES_LEFT = 20
@@ -85,7 +85,7 @@ class Ladder:
         deadline = self._now() + patience
         if not self._costs:
             self._untimed = [self.strongest]
-            while player := cheaper(self._untimed[-1]):
+            while player := self._untimed[-1].cheaper(STEP):
                 self._untimed.append(player)
             self._time(self._untimed.pop())
         # Fixed costs make a step up less than `STEP` times as slow.

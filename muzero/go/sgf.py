@@ -1,55 +1,21 @@
 """Reads and writes games in SGF. A move is its point, counted by rows from the top, or a pass."""
 
-import bz2
 import codecs
-import gzip
-import lzma
 import re
 import string
-import tarfile
-import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from compression import zstd
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import pairwise
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from pathlib import Path
 
 from sgfmill import sgf, sgf_properties
 
 from muzero.errors import UsageError
+from muzero.go import archives
 
-MOST_BYTES = 2**30  # Of SGF in all: about 500,000 games on 19×19.
-CHUNK = 2**20
 WIDE_ENCODINGS = ("cp932", "gb18030", "cp950", "iso2022_jp")
-COMPRESSED: dict[str, Callable[[IO[bytes]], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".lzma": lzma.open,
-    ".zst": zstd.open,
-    ".zstd": zstd.open,
-}
-SGF_FILES = (".sgf", *(f".sgf{suffix}" for suffix in COMPRESSED))
-ARCHIVES = (
-    ".zip", ".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst",
-    *(f".tar{suffix}" for suffix in COMPRESSED),
-)  # fmt: skip
 ILLEGAL, UNREADABLE = "an illegal move", "unreadable"
-_DAMAGED = (
-    OSError,
-    EOFError,
-    RuntimeError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-    zstd.ZstdError,
-)
-
 MOVE = (b"B", b"W")
 ROOT = frozenset(b"GM FF SZ".split())
 GAME_INFO = frozenset(b"AP CA PB PW BR WR KM HA RU RE DT EV PC TM".split())
@@ -173,7 +139,7 @@ def read(path: Path, side: int) -> tuple[list[list[int]], Counter[str]]:
         )
     games: list[list[int]] = []
     skipped = Counter[str]()
-    for content in _contents(path):
+    for content in archives.contents(path):
         readings = [_games(data, side) for data in _readings(content)]
         found, causes = max(readings, key=lambda reading: sum(map(len, reading[0])))
         games += found
@@ -185,88 +151,12 @@ def write(
     moves: Sequence[int], side: int, komi: float, black: str, white: str, result: str
 ) -> bytes:
     game = sgf.Sgf_game(side)
-    for name, value in {
-        "KM": komi,
-        "RU": "Chinese",
-        "PB": black,
-        "PW": white,
-        "RE": result,
-    }.items():
+    header = {"KM": komi, "RU": "Chinese", "PB": black, "PW": white, "RE": result}
+    for name, value in header.items():
         game.get_root().set(name, value)
     for number, action in enumerate(moves):
         game.extend_main_sequence().set_move("bw"[number % 2], point_of(action, side))
     return game.serialise()
-
-
-def _contents(path: Path) -> Iterator[bytes]:
-    """Of each SGF file, up to `MOST_BYTES` in all. Archives are never unpacked to disk."""
-    files, left = [path], MOST_BYTES
-    if path.is_dir():
-        named = (each for each in path.rglob("*") if _ends_in(each.name, *SGF_FILES, *ARCHIVES))
-        files = sorted(filter(Path.is_file, named))
-    for file in files:
-        try:
-            for name, stream in _members(file):
-                content = _decompressed(name, stream, left)
-                if (left := left - len(content)) < 0:
-                    most = f"{MOST_BYTES / 1e9:.1f} GB"
-                    raise UsageError(f"{path} holds over {most} of SGF. Use a part.")
-                yield content
-        except _DAMAGED as error:
-            raise UsageError(f"Cannot read {file}: {error}. Get a fresh copy.") from None
-
-
-def _members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    """The SGF files in an archive, or else the file itself."""
-    may_be_archive = not _ends_in(path.name, *SGF_FILES)
-    if may_be_archive and zipfile.is_zipfile(path):
-        yield from _zip_members(path)
-    elif may_be_archive and tarfile.is_tarfile(path):
-        yield from _tar_members(path)
-    elif _ends_in(path.name, *ARCHIVES):
-        raise OSError("it is damaged, or not an archive")
-    else:
-        with path.open("rb") as stream:
-            yield path.name, stream
-
-
-def _zip_members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    with zipfile.ZipFile(path) as zipped:
-        for entry in zipped.infolist():
-            if _ends_in(entry.filename, *SGF_FILES):
-                with zipped.open(entry) as stream:
-                    yield entry.filename, stream
-
-
-def _tar_members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    with tarfile.open(path) as tar:
-        for member in tar:
-            is_sgf = member.isfile() and _ends_in(member.name, *SGF_FILES)
-            if is_sgf and (stream := tar.extractfile(member)):
-                yield member.name, stream
-        # tarfile takes a damaged header for the end, and stops short of the stream's checksum.
-        if any(tar.fileobj.read(tarfile.BLOCKSIZE)):
-            raise tarfile.ReadError("a header in it is damaged")
-        while tar.fileobj.read(CHUNK):
-            pass
-
-
-def _decompressed(name: str, stream: IO[bytes], most: int) -> bytes:
-    """It stops within a chunk of passing `most` bytes."""
-    if decompress := COMPRESSED.get(PurePosixPath(name).suffix.lower()):
-        stream = decompress(stream)
-    content = bytearray()
-    with stream:
-        for chunk in iter(partial(stream.read, CHUNK), b""):
-            content += chunk
-            if len(content) > most:
-                break
-    return bytes(content)
-
-
-def _ends_in(name: str, *endings: str) -> bool:
-    """macOS adds a `._` file beside each one that it copies."""
-    return name.lower().endswith(endings) and not PurePosixPath(name).name.startswith("._")
 
 
 def _readings(data: bytes) -> list[bytes]:

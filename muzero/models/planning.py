@@ -77,7 +77,5 @@ def plan(
 
 
 def temperature(settings: Search, progress: Array | float) -> Array:
-    stages = len(settings.temperatures)
-    return jnp.array(settings.temperatures, jnp.float32)[
-        jnp.minimum(jnp.int32(progress * stages), stages - 1)
-    ]
+    stages = jnp.array(settings.temperatures, jnp.float32)
+    return stages[jnp.minimum(jnp.int32(progress * len(stages)), len(stages) - 1)]

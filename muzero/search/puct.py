@@ -23,10 +23,12 @@ _LEAST_LEGAL_MASS = 1e-4
 
 
 class _Own(NamedTuple):
-    action_key: Array
+    noise_fraction: Scalar
+    noise_alpha: Scalar
     pb_c_init: Scalar
     pb_c_base: Scalar
     temperature: Scalar
+    action_key: PyTree = None
 
 
 @lenient()
@@ -53,10 +55,9 @@ def muzero_policy(
     The arguments and the result are mctx's. With `subtree`, from `subtree_after`, the
     simulations add to those that an earlier search spent on this position.
     """
-    setting, forest = _begin(
-        params, rng_key, root, num_simulations, invalid_actions, max_depth,
-        dirichlet_fraction, dirichlet_alpha, pb_c_init, pb_c_base, temperature, subtree,
-    )  # fmt: skip
+    own = _Own(dirichlet_fraction, dirichlet_alpha, pb_c_init, pb_c_base, temperature)
+    limits = (num_simulations, invalid_actions, max_depth)
+    setting, forest = _begin(own, subtree, params, rng_key, root, *limits)
     if num_simulations:
         forest = _advance(setting, forest, 0, num_simulations, recurrent_fn, qtransform, loop_fn)
     return _finish(setting, forest.nodes)
@@ -88,10 +89,9 @@ def timed_muzero_policy(
     `recurrent_fn` and `qtransform` objects each time, or it compiles again.
     """
     deadline = clock() + seconds
-    setting, forest = _compiled_begin(
-        params, rng_key, root, max_simulations, invalid_actions, max_depth,
-        dirichlet_fraction, dirichlet_alpha, pb_c_init, pb_c_base, temperature, subtree,
-    )  # fmt: skip
+    own = _Own(dirichlet_fraction, dirichlet_alpha, pb_c_init, pb_c_base, temperature)
+    limits = (max_simulations, invalid_actions, max_depth)
+    setting, forest = _compiled_begin(own, subtree, params, rng_key, root, *limits)
 
     def step(forest: Forest, start: int, stop: int) -> Forest:
         return _compiled_advance(setting, forest, start, stop, recurrent_fn, qtransform)
@@ -101,32 +101,25 @@ def timed_muzero_policy(
 
 
 def _begin(
+    own: _Own,
+    subtree: mctx.Tree | None,
     params: PyTree,
     key: Array,
     root: mctx.RootFnOutput,
     simulations: int,
     invalid: Array | None,
     max_depth: Count | None,
-    noise_fraction: Scalar,
-    noise_alpha: Scalar,
-    pb_c_init: Scalar,
-    pb_c_base: Scalar,
-    temperature: Scalar,
-    subtree: mctx.Tree | None,
 ) -> tuple[Setting, Forest]:
     root = checked(root)
     action_key, noise_key, search_key = jax.random.split(key, 3)
-    logits = _noisy_logits(noise_key, root.prior_logits, invalid, noise_fraction, noise_alpha)
-    root = root.replace(prior_logits=logits)
-    own = _Own(action_key, pb_c_init, pb_c_base, temperature)
+    logits = _noisy_logits(noise_key, root.prior_logits, invalid, own)
+    root, own = root.replace(prior_logits=logits), own._replace(action_key=action_key)
     return sequential.begin(params, search_key, root, simulations, invalid, max_depth, subtree, own)
 
 
-def _noisy_logits(
-    key: Array, logits: Array, invalid: Array | None, fraction: Scalar, alpha: Scalar
-) -> Array:
+def _noisy_logits(key: Array, logits: Array, invalid: Array | None, own: _Own) -> Array:
     """The root's prior, mixed with Dirichlet noise, on the legal actions."""
-    prior = jax.nn.softmax(logits)
+    prior, fraction, alpha = jax.nn.softmax(logits), own.noise_fraction, own.noise_alpha
     if invalid is not None:
         legal_prior = jax.nn.softmax(mask_logits(logits, invalid))
         legal_mass = jnp.where(invalid, 0, prior).sum(-1, keepdims=True)
@@ -153,9 +146,8 @@ def _advance(
             node, own = view(nodes, rows[:, None]), setting.own
             visits, base = node.node_visits, own.pb_c_base
             weight = jnp.sqrt(visits) * (own.pb_c_init + jnp.log((visits + base + 1.0) / base))
-            return read_q(rows) + weight * take(nodes.prior, rows) / (
-                node.children_visits[:, 0] + 1
-            )
+            tries = node.children_visits[:, 0]
+            return read_q(rows) + weight * take(nodes.prior, rows) / (tries + 1)
 
         return score
 

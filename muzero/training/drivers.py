@@ -41,8 +41,8 @@ class Driver:
     def __init__(self, trainer: Learning, env: Env, mesh: DeviceMesh) -> None:
         self.trainer, self.env, self.mesh, self.replay_mesh = trainer, env, mesh, mesh
         self.specs, self._seed = state_specs(trainer.config), seed_halves(trainer.config.seed)
-        self._init = mesh.jit(self.first_state, (WHOLE,), self.specs, compiler_options=UNOPTIMISED)
-        self.abstract_state: State = shapes(self._init.eval_shape(self._seed))
+        self._init = self._once(self.first_state)
+        self.abstract_state: State = shapes(self._init.trace(self._seed).out_info)
         self.shardings: State = mesh.shardings(self.specs, self.abstract_state)
 
     def open(self) -> None:
@@ -75,12 +75,14 @@ class Driver:
         state = state.with_metrics(metrics.empty(self.abstract_state.learner.metrics, unlogged))
         return self._regrouped(state, 1, self.replay_mesh.size), seconds
 
+    def _once(self, make: Callable[[Array], State]) -> jax.stages.Wrapped:
+        return self.mesh.jit(make, (WHOLE,), self.specs, compiler_options=UNOPTIMISED)
+
     def _regrouped(self, state: State, before: int, after: int) -> State:
         if not state.learner.priorities or before == after:
             return state
-        placed = (
-            self.shardings.learner.priorities if after > 1 else self.replay_mesh.shardings(WHOLE)
-        )
+        whole = self.replay_mesh.shardings(WHOLE)
+        placed = self.shardings.learner.priorities if after > 1 else whole
         regroup = jax.jit(priorities.regroup, static_argnums=(1, 2, 3), out_shardings=placed)
         return state.with_priorities(
             regroup(state.learner.priorities, state.replay.shape, before, after)

@@ -37,12 +37,8 @@ class HostReplay:
         self.shardings: Replay = self.mesh.shardings(far, self.abstract)
         self._store = jit(trainer.buffer.store, (far, SPLIT), far, donate_argnums=0)
         self._sample = jit(self._drawn, (far, WHOLE, WHOLE), SPLIT)
-        self._rank = jit(
-            trainer.update_priorities,
-            (far.priorities, SPLIT, SPLIT),
-            far.priorities,
-            donate_argnums=0,
-        )
+        tree = far.priorities
+        self._rank = jit(trainer.update_priorities, (tree, SPLIT, SPLIT), tree, donate_argnums=0)
         self._study = devices.jit(
             self._studied, (near, WHOLE, SPLIT), (near, SPLIT), donate_argnums=0
         )

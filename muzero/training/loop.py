@@ -55,10 +55,8 @@ class Loop(Runner[State]):
                 "The agent is untrained: the run ended before the first update, which "
                 f"comes after replay.warmup = {self.config.replay.warmup:,} steps."
             )
-        for callback in self._called_at:
-            if callback.decides_the_agent and (
-                word := callback.last_word(read_metrics(self.folder.metrics))
-            ):
+        for callback in (each for each in self._called_at if each.decides_the_agent):
+            if word := callback.last_word(read_metrics(self.folder.metrics)):
                 self.display.say(word)
         return state
 
@@ -114,11 +112,8 @@ class Loop(Runner[State]):
         self._called_at[callback] = step
         self.display.working_on("Evaluating...")
         self._compiled[callback].result()
-        progress = (
-            partial(self.display.playing, callback.games)
-            if is_needed
-            else self._watching(callback.games)
-        )
+        games = callback.games
+        progress = partial(self.display.playing, games) if is_needed else self._watching(games)
         with suppress(Stopped):
             state, figures, summary = callback(state, progress)
             self._write(state, figures)

@@ -1,6 +1,6 @@
 """Sums of training's figures, kept on the device between lines of metrics."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -28,7 +28,7 @@ class Metrics(NamedTuple):
 
 
 def create(outcome: str, **shapes: tuple[int, ...]) -> Metrics:
-    """Has room for what `add_step` counts, and for figures of the given shapes."""
+    """Has room for what a step counts, and for figures of the given shapes."""
     shapes |= {outcome: (), "policy_entropy": ()}
     sums = {name: jnp.zeros((2, *shape), jnp.float32) for name, shape in shapes.items()}
     return Metrics(sums, jnp.int32(-1))
@@ -36,9 +36,8 @@ def create(outcome: str, **shapes: tuple[int, ...]) -> Metrics:
 
 def for_updates(outcome: str, unroll: int, losses: Iterable[str]) -> Metrics:
     """Has room for what `add_update` counts too."""
-    scalars = dict.fromkeys(
-        ["gradient_norm", "clipped_targets", *(f"{x}_loss" for x in losses)], ()
-    )
+    names = ["gradient_norm", "clipped_targets", *(f"{x}_loss" for x in losses)]
+    scalars = dict.fromkeys(names, ())
     return create(outcome, value_error=(unroll + 1,), reward_error=(unroll,), **scalars)
 
 
@@ -55,23 +54,10 @@ def fault(metrics: Metrics) -> str | None:
     return name and FAULTS.get(name, f"The {name.removesuffix('_loss')} loss {_DIVERGED}")
 
 
-def add_step(
-    metrics: Metrics,
-    moved: Array,
-    decision: Decision,
-    timestep: Timestep,
-    outcome: str,
-    score: Array,
-) -> Metrics:
+def add_step(metrics: Metrics, moved: Array, decision: Decision, timestep: Timestep) -> Metrics:
     entropy = jax.scipy.special.entr(decision.policy).sum(-1)
     metrics = note(metrics, {"search": ~all_finite(decision)} | environment_faults(timestep))
-    return add(
-        metrics,
-        {
-            outcome: (jnp.sum(score * timestep.final), timestep.final.sum()),
-            "policy_entropy": (jnp.sum(entropy * moved), moved.sum()),
-        },
-    )
+    return add(metrics, {"policy_entropy": (jnp.sum(entropy * moved), moved.sum())})
 
 
 def add_update(
@@ -81,15 +67,12 @@ def add_update(
     scalars["gradient_norm"] = gradient_norm
     metrics = note(metrics, {name: ~all_finite(value) for name, value in scalars.items()})
     playing = batch.playing.sum(-1)
-    return add(
-        metrics,
-        {name: (value, 1) for name, value in scalars.items()}
-        | {
-            "clipped_targets": (jnp.sum(jnp.abs(batch.value[0]) > limit), playing[0]),
-            "value_error": (report.value_error.sum(-1), playing),
-            "reward_error": (report.reward_error.sum(-1), playing[:-1]),
-        },
-    )
+    counted = {
+        "clipped_targets": (jnp.sum(jnp.abs(batch.value[0]) > limit), playing[0]),
+        "value_error": (report.value_error.sum(-1), playing),
+        "reward_error": (report.reward_error.sum(-1), playing[:-1]),
+    }
+    return add(metrics, counted | {name: (value, 1) for name, value in scalars.items()})
 
 
 def empty(like: Metrics, unlogged: Line | None = None) -> Metrics:
@@ -110,7 +93,7 @@ def means(metrics: Metrics) -> Line:
     }
 
 
-def add(metrics: Metrics, amounts: dict[str, tuple[Array, Count]]) -> Metrics:
+def add(metrics: Metrics, amounts: Mapping[str, tuple[Array, Count]]) -> Metrics:
     pairs = collectives.total(
         {name: jnp.array(pair, jnp.float32) for name, pair in amounts.items()}
     )

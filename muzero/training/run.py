@@ -142,9 +142,8 @@ def _reopen(folder: RunFolder, overrides: Overrides, stack: ExitStack) -> Config
         # A user's own code may have moved. The checkpoint must still fit it.
         if key not in CODE or any(trust.is_built_in(getattr(x, key)) for x in (old, settings)):
             raise UsageError(f"{key} cannot change in the middle of a run. Train a new one.")
-    if model_class(old).takes_states and bool(old.targets.reanalyse) != bool(
-        settings.targets.reanalyse
-    ):
+    is_switched = bool(old.targets.reanalyse) != bool(settings.targets.reanalyse)
+    if is_switched and model_class(old).takes_states:
         raise UsageError(
             "targets.reanalyse cannot be turned on or off in the middle of this run, as it "
             "decides whether replay holds the game's states. Begin a new one with start_from."

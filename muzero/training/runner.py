@@ -23,16 +23,16 @@ from muzero.system.signals import deferred_signals
 from muzero.training import metrics
 from muzero.training.algorithm import OwnCallback
 from muzero.training.checkpointer import Checkpointer
-from muzero.training.state import Saved, on_own_device
-from muzero.types import Line, Params
+from muzero.training.state import on_own_device
+from muzero.types import Line, Params, PyTree
 
 
 class Stopped(Exception):
     """A signal has ended an evaluation."""
 
 
-class Runner[S: Saved]:
-    """Of a state `S`. `began` is the `time.monotonic()` at which this stretch was asked for."""
+class Runner[S: PyTree]:
+    """Of a state `S`, which has `steps` and an `agent`."""
 
     def __init__(self, agent: Agent, mesh: DeviceMesh) -> None:
         self.agent, self.config, self._mesh = agent, agent.config, mesh
@@ -56,6 +56,7 @@ class Runner[S: Saved]:
     ) -> S:
         """Trains to the end of the budget, from the folder's checkpoint if it has one.
 
+        `began` is the `time.monotonic()` at which this stretch was asked for.
         Outside the main thread it hears of signals through the list that `deferred_signals` gave.
         """
         self.folder, self.display, self._began, self._own = folder, display, began, callbacks

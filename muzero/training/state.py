@@ -56,12 +56,7 @@ class State(NamedTuple):
 
     @classmethod
     def first(
-        cls,
-        learner: Learner,
-        replay: PyTree,
-        rewards: PyTree,
-        boards: Boards,
-        key: Array,
+        cls, learner: Learner, replay: PyTree, rewards: PyTree, boards: Boards, key: Array
     ) -> State:
         score = jnp.zeros(len(boards.timestep.final), jnp.float32)
         steps, owed = jnp.int32(0), jnp.float32(0)
@@ -71,13 +66,11 @@ class State(NamedTuple):
         """An episode's `outcome` is its "return" or its "game_length"."""
         moved = ~self.timestep.final
         score = jnp.where(moved, self.score + (timestep.reward if outcome == "return" else 1), 0)
-        counted = metrics.add_step(self.learner.metrics, moved, decision, timestep, outcome, score)
-        return self._replace(
-            learner=self.learner._replace(metrics=counted),
-            timestep=timestep,
-            score=score,
-            steps=self.steps + collectives.total(moved.sum(dtype=jnp.int32)),
-        )
+        counted = metrics.add_step(self.learner.metrics, moved, decision, timestep)
+        ended = {outcome: (jnp.sum(score * timestep.final), timestep.final.sum())}
+        steps = self.steps + collectives.total(moved.sum(dtype=jnp.int32))
+        state = self._replace(timestep=timestep, score=score, steps=steps)
+        return state.with_metrics(metrics.add(counted, ended))
 
     @property
     def agent(self) -> Params:
@@ -155,15 +148,6 @@ class Schedule(NamedTuple):
 
     def progress(self, state: State) -> Array:
         return jnp.minimum(state.steps * self.per_step + self.by_clock, 1)
-
-
-class Saved(Protocol):
-    """What any kind of run can be saved from."""
-
-    @property
-    def steps(self) -> PyTree: ...
-    @property
-    def agent(self) -> Params: ...
 
 
 class Learning(Protocol):

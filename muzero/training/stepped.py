@@ -8,8 +8,7 @@ import numpy as np
 
 from muzero.devices.mesh import SPLIT, WHOLE, DeviceMesh
 from muzero.envs.base import Env
-from muzero.envs.compiled import CompiledEnv
-from muzero.training.drivers import SCHEDULE, UNOPTIMISED, Driver, compiled, shapes
+from muzero.training.drivers import SCHEDULE, Driver, compiled, shapes
 from muzero.training.host_replay import HostReplay, without_replay
 from muzero.training.state import Learning, Schedule, State
 from muzero.training.trainer import Trainer
@@ -30,7 +29,7 @@ class SteppedDriver(Driver):
         self._fresh: Timestep | None = None
 
     def open(self) -> None:
-        if not (self._batch or isinstance(self.env, CompiledEnv)):
+        if not (self._batch or self.env.rules):
             self._batch = cast("HostedEnv", self.env).open(self._count)
 
     def keep_replay_on_host(self) -> None:
@@ -39,12 +38,7 @@ class SteppedDriver(Driver):
         self.replay_mesh, self.specs = host.mesh, without_replay(self.specs)
         self.abstract_state = self.abstract_state.with_buffer(host.abstract)
         self.shardings = self.shardings.with_buffer(host.shardings)
-        self._init = self.mesh.jit(
-            lambda seed: without_replay(self.first_state(seed)),
-            (WHOLE,),
-            self.specs,
-            compiler_options=UNOPTIMISED,
-        )
+        self._init = self._once(lambda seed: without_replay(self.first_state(seed)))
 
     def parts(self) -> dict[str, tuple[PyTree, ...]]:
         """Each function that runs on the devices, followed by the shapes of its arguments."""
@@ -54,15 +48,9 @@ class SteppedDriver(Driver):
         decision = shapes(act.eval_shape(state, SCHEDULE)[0])
         record = jit(self._record, (specs, SPLIT, SPLIT), (specs, SPLIT), donate_argnums=0)
         learn = jit(self.trainer.learn, (specs, WHOLE), specs, donate_argnums=0)
-        return ({} if self._host else {"learn": (learn, state, SCHEDULE)}) | {
-            "act": (act, state, SCHEDULE),
-            "record": (
-                record,
-                state,
-                decision,
-                None if isinstance(self.env, CompiledEnv) else state.timestep,
-            ),
-        }
+        seen = None if self.env.rules else state.timestep
+        parts = {"act": (act, state, SCHEDULE), "record": (record, state, decision, seen)}
+        return parts if self._host else {"learn": (learn, state, SCHEDULE)} | parts
 
     def compile(self, pool: Executor) -> None:
         self._compiled = {name: compiled(pool, *part) for name, part in self.parts().items()}

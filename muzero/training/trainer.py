@@ -35,7 +35,7 @@ class Trainer:
         optimizer: optax.GradientTransformation | None = None,
         losses: Mapping[str, Term] | None = None,
     ) -> None:
-        self.model, self.config, self._losses = model, model.config, losses
+        self.model, self.config, self._losses = model, model.config, losses or {}
         self.buffer = ReplayBuffer(self.config, model.window, model.spec.history)
         self._optimizer = optimizer or optimizers.direction(self.config.optimizer)
         is_game = model.rules and model.spec.players == 2 and self.config.loss.symmetries
@@ -51,11 +51,7 @@ class Trainer:
         policy = jnp.zeros((count, self.model.spec.actions.size), jnp.float32)
         decision = Decision(jnp.zeros(count, jnp.int32), policy, policy[:, 0])
         replay, sum_tree = self.buffer.create(self.row(episodes, timestep, decision, timestep))
-        names = [
-            *built_in_terms(self.model),
-            *sown_names(self.model, params),
-            *(self._losses or ()),
-        ]
+        names = [*built_in_terms(self.model), *sown_names(self.model, params), *self._losses]
         learner = Learner(
             params=params,
             target=params["networks"],

@@ -68,16 +68,11 @@ def _predictions(
     values, imagined = jax.jit(_unroll, static_argnums=0)(
         agent.model, agent.params, start, decision.action[ahead][:-1]
     )
-    return (
-        [
-            np.stack(pair)[:, kept]
-            for *pair, kept in zip(returns[ahead], values, goes_on, strict=True)
-        ],
-        [
-            np.stack(pair)[:, kept]
-            for *pair, kept in zip(rewards[ahead][1:], imagined, goes_on[:-1], strict=True)
-        ],
-    )
+    return _pairs(returns[ahead], values, goes_on), _pairs(rewards[ahead][1:], imagined, goes_on)
+
+
+def _pairs(real: np.ndarray, predicted: np.ndarray, kept: np.ndarray) -> list[np.ndarray]:
+    return [pair[:, kept[depth]] for depth, pair in enumerate(np.stack([real, predicted], 1))]
 
 
 def real_returns(

@@ -3,10 +3,8 @@
 import numpy as np
 from rich.console import Console
 
-from muzero.config import Overrides, check
 from muzero.config.settings import MAX_STEPS
-from muzero.envs.base import Boards, Source
-from muzero.evaluation.players import Entrant, seat
+from muzero.envs.base import Boards, Env
 from muzero.evaluation.table import ENDINGS, Player, Table
 from muzero.types import Moves
 from muzero.viz.pictures import Narrator, first
@@ -64,17 +62,8 @@ class _Aloud(Player):
         return action
 
 
-def play(
-    opponent: Entrant,
-    env: Source | None = None,
-    *,
-    simulations: int | None = None,
-    second: bool = False,
-    seed: int = 0,
-    overrides: Overrides | None = None,
-) -> None:
+def play(game: Env, player: Player, second: bool, seed: int) -> None:
     """The person moves first, unless `second`."""
-    game, (player,) = seat([opponent], env, simulations, for_two=True, overrides=overrides)
     narrator = Narrator(game)
 
     def show_the_end(boards: Boards, playing: np.ndarray) -> None:
@@ -84,7 +73,7 @@ def play(
     players, no_opening = (_Person(narrator), _Aloud(player, narrator)), np.zeros((1, 0), np.int32)
     try:
         result = Table(game, MAX_STEPS).play(
-            players, int(second), no_opening, (check("seed", seed),), 0, show_the_end
+            players, int(second), no_opening, (seed,), 0, show_the_end
         )
     except _Quit:
         print("\nThe game is left unfinished.")

@@ -13,7 +13,7 @@ from muzero.config import Overrides, check
 from muzero.devices.jax_settings import lenient
 from muzero.envs.base import Env
 from muzero.errors import UsageError
-from muzero.evaluation.players import as_agent, names_an_agent
+from muzero.evaluation.players import as_agent, names_an_agent, seat
 from muzero.system.files import require_writable, write_whole
 from muzero.viz import screen, terminal
 from muzero.viz.gif import as_gif
@@ -47,15 +47,9 @@ def play(
     if not (gif or tree) and (not agent or agent.model.spec.players == 2):
         if moves is not None:
             raise UsageError("--moves is for watching: in a game for two, add --gif or --tree.")
-        overrides = None if agent else overrides
-        terminal.play(
-            agent or player,
-            env,
-            simulations=simulations,
-            second=second,
-            seed=seed,
-            overrides=overrides,
-        )
+        changes = None if agent else overrides
+        game, (rival,) = seat([agent or player], env, simulations, for_two=True, overrides=changes)
+        terminal.play(game, rival, second, seed)
         return
     if not agent:
         raise UsageError(f"--gif and --tree show an agent's policy, and {player} has none.")

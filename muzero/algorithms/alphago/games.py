@@ -90,20 +90,13 @@ def _walk(model: AlphaGoModel, count: int, choose: Chooser) -> Trail:
             is_illegal = (action != STOP) & ~legal[np.arange(lanes), action]
             states, reward, discount = rules.step(states, action.clip(0))
             goes_on = (action != STOP) & ~is_illegal
-            outcome = (
-                states,
-                goes_on & (discount != 0),
-                goes_on * reward * (-1) ** move,
-                is_illegal,
-            )
+            for_black = goes_on * reward * (-1) ** move
+            outcome = (states, goes_on & (discount != 0), for_black, is_illegal)
             example = (jnp.packbits(seen.reshape(lanes, -1), -1), jnp.packbits(legal, -1), action)
-            return (
-                *jax.tree.map(lambda x, new: x.at[games].set(new), carry[:-1], outcome),
-                tuple(
-                    x.at[games, move].set(new.astype(x.dtype))
-                    for x, new in zip(carry[-1], example, strict=True)
-                ),
+            kept = jax.tree.map(
+                lambda x, new: x.at[games, move].set(new.astype(x.dtype)), carry[-1], example
             )
+            return *jax.tree.map(lambda x, new: x.at[games].set(new), carry[:-1], outcome), kept
 
         return lax.fori_loop(0, -(-going.sum() // lanes), some_games, carry)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpy.random import Generator
 
 from muzero.algorithms.alphago import lessons
 from muzero.algorithms.alphago.games import AT_RANDOM, Examples, Trail, play
@@ -75,26 +76,17 @@ class Stages:
         agent = self._model.init(seed_key(seed))
         networks, count = agent["networks"], self._settings.opponents
         optimizers = {n: lesson.optimizer.init(networks[n]) for n, lesson in self.lessons.items()}
-        none = dict.fromkeys(ALPHAGO_STAGES, 0)
+        done, spent = dict.fromkeys(ALPHAGO_STAGES, 0), dict.fromkeys(ALPHAGO_STAGES, 0.0)
         opponents = (networks["reinforced"],) * count
-        return Work(
-            agent,
-            optimizers,
-            opponents,
-            np.zeros(0, np.int16),
-            (),
-            (),
-            none,
-            dict.fromkeys(none, 0.0),
-        )
+        return Work(agent, optimizers, opponents, np.zeros(0, np.int16), (), (), done, spent)
 
-    def supervised(self, work: Work, progress: float, random: np.random.Generator) -> Advance:
+    def supervised(self, work: Work, progress: float, random: Generator) -> Advance:
         return self._learn("supervised", work, self.records.train, progress, random)
 
-    def rollout(self, work: Work, progress: float, random: np.random.Generator) -> Advance:
+    def rollout(self, work: Work, progress: float, random: Generator) -> Advance:
         return self._learn("rollout", work, self.records.train, progress, random)
 
-    def reinforced(self, work: Work, progress: float, random: np.random.Generator) -> Advance:
+    def reinforced(self, work: Work, progress: float, random: Generator) -> Advance:
         """A round against an earlier self, and updates on some of its own moves there."""
         if not work.done["reinforced"]:
             work = work.with_network("reinforced", work.network("supervised"))
@@ -108,7 +100,7 @@ class Stages:
         work, steps, figures = self._learn("reinforced", work, examples, progress, random)
         return work, steps + int(trail.length.sum()), figures | {"wins": _wins(trail, colour)}
 
-    def self_play(self, work: Work, progress: float, random: np.random.Generator) -> Advance:
+    def self_play(self, work: Work, progress: float, random: Generator) -> Advance:
         trail, start = self.value_games(work, random)
         kept = trail.examples.take((trail.length > start, start))
         if len(kept.action) > 1:
@@ -117,13 +109,13 @@ class Stages:
             work = work._replace(train=(*work.train, train), test=(*work.test, test))
         return work, int(trail.length.sum()), {"game_length": trail.length.mean()}
 
-    def value(self, work: Work, progress: float, random: np.random.Generator) -> Advance:
+    def value(self, work: Work, progress: float, random: Generator) -> Advance:
         if not work.done["value"]:
             work = work.with_network("value", work.network("supervised"))
         work = work.joined()
         return self._learn("value", work, work.train[0], progress, random)
 
-    def value_games(self, work: Work, random: np.random.Generator) -> tuple[Trail, int]:
+    def value_games(self, work: Work, random: Generator) -> tuple[Trail, int]:
         """The supervised policy opens, one move is random, and the reinforced policy plays on
         from the move that is returned too."""
         start = int(random.integers(1, self._model.go.pass_move + 1))
@@ -132,7 +124,7 @@ class Stages:
         networks = (work.network("supervised"), work.network("reinforced"))
         return self._play(networks, movers, random), start
 
-    def figures(self, stage: str, work: Work, random: np.random.Generator) -> Figures:
+    def figures(self, stage: str, work: Work, random: Generator) -> Figures:
         """What a stage has come to."""
         if stage == "self_play":
             return {"positions": sum(len(part.action) for part in work.train + work.test)}
@@ -151,12 +143,7 @@ class Stages:
         }
 
     def _learn(
-        self,
-        name: str,
-        work: Work,
-        examples: Examples,
-        progress: float,
-        random: np.random.Generator,
+        self, name: str, work: Work, examples: Examples, progress: float, random: Generator
     ) -> Advance:
         lesson, before = self.lessons[name], (work.network(name), work.optimizers[name])
         network, state, figures = lesson.learn(
@@ -165,15 +152,12 @@ class Stages:
         work = work.with_network(name, network)._replace(optimizers=work.optimizers | {name: state})
         return work, UPDATES_PER_CALL * lesson.batch, figures
 
-    def _duel(
-        self, ours: PyTree, theirs: PyTree, colour: int, random: np.random.Generator
-    ) -> Trail:
+    def _duel(self, ours: PyTree, theirs: PyTree, colour: int, random: Generator) -> Trail:
         movers = (np.arange(self._model.go.max_moves) % 2 != colour).astype(np.int32)
         return self._play((ours, theirs), movers, random)
 
-    def _play(self, networks: PyTree, movers: np.ndarray, random: np.random.Generator) -> Trail:
-        key = draw_key(random)
-        return jax.device_get(play(self._model, networks, movers, key))
+    def _play(self, networks: PyTree, movers: np.ndarray, random: Generator) -> Trail:
+        return jax.device_get(play(self._model, networks, movers, draw_key(random)))
 
 
 def _wins(trail: Trail, colour: int) -> float:

@@ -77,40 +77,21 @@ class DynaTrainer:
                 legal = learner.params["legal"].at[place].set(jnp.float32(seen.legal), mode="drop")
                 learner = learner._replace(params=learner.params | {"legal": legal})
 
-        def step(carry: tuple[Learner, Pairs], each: PyTree) -> tuple[tuple[Learner, Pairs], None]:
-            return self._step(*carry, *each), None
-
         keys = jax.random.split(state.key_for("learn", state.replay.written), len(real))
-        steps = (
-            keys,
-            state.steps + jnp.cumsum(real, dtype=jnp.int32),
-            real,
-            here,
-            decision.action,
-            outcome,
-        )
-        (learner, memory), _ = jax.lax.scan(step, (learner, state.replay), steps)
+        now = state.steps + jnp.cumsum(real, dtype=jnp.int32)
+        steps = (keys, now, real, here, decision.action, outcome)
+        (learner, memory), _ = jax.lax.scan(self._step, (learner, state.replay), steps)
         memory = memory._replace(written=memory.written + 1)
-        return state._replace(learner=learner, replay=memory).count_step(
-            decision, timestep, "return"
-        )
+        state = state._replace(learner=learner, replay=memory)
+        return state.count_step(decision, timestep, "return")
 
     def learn(self, state: State, schedule: Schedule) -> State:
         """Learning is done in `record`, before the next action. This keeps its schedule going."""
         return state._replace(replay=state.replay._replace(progress=schedule.progress(state)))
 
-    def _step(
-        self,
-        learner: Learner,
-        memory: Pairs,
-        key: Array,
-        now: Array,
-        real: Array,
-        here: Array,
-        action: Array,
-        outcome: Outcome,
-    ) -> tuple[Learner, Pairs]:
+    def _step(self, carry: tuple[Learner, Pairs], step: PyTree) -> PyTree:
         """One step of one environment. Unless it is `real`, nothing changes."""
+        (learner, memory), (key, now, real, here, action, outcome) = carry, step
         settings, params, optimizer = self._settings, learner.params, learner.optimizer
         decay = real * (1 - (1 - settings.final_rate) * memory.progress)
         fit_key, pair_key, outcome_key = jax.random.split(key, 3)
@@ -131,9 +112,8 @@ class DynaTrainer:
         def update(q: PyTree, transition: PyTree) -> tuple[PyTree, Array]:
             state, action, outcome = transition
             ahead = outcome.goes_on * self.model.predict(params | {"q": q}, outcome.state).value
-            error = (
-                outcome.reward + self.config.discount * ahead - self.model.q.read(q, state)[action]
-            )
+            target = outcome.reward + self.config.discount * ahead
+            error = target - self.model.q.read(q, state)[action]
             return self.model.q.moved(q, state, action, decay * settings.step_size * error), error
 
         def taught(q: PyTree, bonus: Array | float) -> tuple[PyTree, Array]:
@@ -145,12 +125,13 @@ class DynaTrainer:
         if self._is_plus:
             bonus = settings.bonus * jnp.sqrt(now - memory.last_tried[pairs])
             memory = memory._replace(curious_q=taught(memory.curious_q, bonus)[0])
-        return learner._replace(
+        learner = learner._replace(
             params=params | {"q": q},
             optimizer=optimizer,
             updates=learner.updates + real,
             metrics=metrics.add(learner.metrics, {"td_error": (real * jnp.abs(error), real)}),
-        ), memory
+        )
+        return (learner, memory), None
 
     def _remember(
         self, memory: Pairs, params: Params, now: Array, real: Array, here: Array, action: Array
@@ -158,9 +139,8 @@ class DynaTrainer:
         """Dyna-Q+ may plan with every legal action of a state that it has been in."""
         choices = jnp.arange(self._actions, dtype=jnp.int32)
         pairs, tried = here * self._actions + choices, real & (choices == action)
-        new = (real & (params["legal"][here] > 0) if self._is_plus else tried) & ~memory.listed[
-            pairs
-        ]
+        usable = real & (params["legal"][here] > 0) if self._is_plus else tried
+        new = usable & ~memory.listed[pairs]
         slots = jnp.where(new, memory.known + jnp.cumsum(new) - 1, len(memory.pairs))
         return memory._replace(
             pairs=memory.pairs.at[slots].set(pairs, mode="drop"),
