@@ -74,7 +74,9 @@ def masked():
 SMALL = {
     "steps": 200,
     "environment.count": 4,
-    "network": {"latent": 8, "hidden": 8, "layers": 1, "channels": [2], "value_bins": 9},
+    "network": {"hidden": 8, "layers": 1, "channels": [2]},
+    "network.latent": 8,
+    "network.value_bins": 9,
     "search.simulations": 2,
     "replay": {"capacity": 64, "warmup": 48},
     "targets.steps": 2,
