@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import jax
-import pytest
 
 import muzero
 from muzero.training.loop import Loop
@@ -12,12 +11,14 @@ from tests.support import CATCH, ROOT, TINY
 UNNEEDED = "filelock gymnasium orbax platformdirs psutil safetensors tensorboardX tomli_w"
 
 
-@pytest.mark.optimised
 def test_the_accelerator_benchmark_runs_without_the_packages_it_does_not_need():
     program = f"""
-import runpy, sys
+import sys
 sys.modules.update(dict.fromkeys({UNNEEDED.split()}))
-runpy.run_module("benchmarks.accelerator", run_name="__main__")
+from benchmarks import accelerator
+accelerator.SMALL |= {{"steps": 600, "replay.warmup": 300, "evaluation.max_steps": 5}}
+accelerator.SMALL |= {{"search.simulations": 2, "optimizer.batch": 16, "loss.unroll": 1}}
+accelerator.main()
 """
     result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True)
     assert result.returncode == 0, result.stderr.decode()

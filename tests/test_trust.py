@@ -74,7 +74,8 @@ def test_a_received_run_imports_nothing(received, command, env, capsys, monkeypa
     assert main(["presets", "gift/config.toml"]) == 0  # Looking is not naming.
     assert main(command.split()) == (0 if command.startswith("report") else 2)
     message = capsys.readouterr().err
-    assert "name it yourself" in message and env in message
+    named = "helper.py:make" if "weights" in command else env  # They disown a changed config.
+    assert "name it yourself" in message and named in message
     assert not (received.parent / "imported").exists()
 
 

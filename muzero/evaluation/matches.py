@@ -1,7 +1,6 @@
 """Matches between two players. Each opening is played twice, with the seats swapped."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -45,9 +44,8 @@ class Match:
 
     @property
     def scores(self) -> Scores:
-        return Scores(
-            self.returns, self.capped, distinct=self.distinct_games if self.may_repeat else None
-        )
+        distinct = self.distinct_games if self.may_repeat else None
+        return Scores(self.returns, self.capped, distinct=distinct)
 
     @property
     def wins(self) -> int:
@@ -55,7 +53,7 @@ class Match:
 
     @property
     def draws(self) -> int:
-        return Counter(self.returns)[0]
+        return self.returns.count(0)
 
     @property
     def losses(self) -> int:

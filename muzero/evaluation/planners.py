@@ -112,9 +112,8 @@ class Planner(Player):
         lanes = self._count + order.options.rollouts if order.kind == "uct" else 1
         if node * lanes > 8 * MEMORY:
             raise UsageError(f"This game allows at most uct:{8 * MEMORY // node}, for its memory.")
-        self.most_at_once = (
-            1 if order.seconds else min(max(MEMORY // (node * lanes), 1), Player.most_at_once)
-        )
+        fitting = max(MEMORY // (node * lanes), 1)
+        self.most_at_once = 1 if order.seconds else min(fitting, Player.most_at_once)
 
     def cheaper(self, factor: int) -> Player:
         """When no budget is left, it plays at random."""

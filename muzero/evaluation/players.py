@@ -122,9 +122,7 @@ def seat(
     games = [agent.make_env(env) for agent in agents if agent]
     if not (games or env):
         raise UsageError("No player is an agent, so name the game: --env pgx:connect_four.")
-    game = (
-        games[0] if games else registry.make(env or "", config.build(overrides or {}).environment)
-    )
+    game, *_ = games or [registry.make(env or "", config.build(overrides or {}).environment)]
     if for_two and game.spec.players != 2:
         raise UsageError(f"{env} is not a game for two. `muzero eval` scores a player in it.")
     if not isinstance(game, CompiledEnv):

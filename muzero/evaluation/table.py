@@ -125,7 +125,7 @@ class Table:
         moves = np.full((count, LONGEST_OPENING + 1), NO_MOVE, np.int32)
 
         def choose(params: Params, key: np.ndarray, now: Lanes) -> np.ndarray:
-            moves[:, step] = self._random.move(key, now.boards, np.asarray(now.playing))
+            moves[:, step] = self._random.move(key, now.boards, now.playing)
             return moves[:, step].copy()
 
         loop = EpisodeLoop(self._env, choose, MAX_STEPS)
@@ -141,6 +141,6 @@ class RandomPlayer(Player):
     def __init__(self, env: Env) -> None:
         self._space = env.spec.actions
 
-    def move(self, key: np.ndarray, boards: Boards, turn: np.ndarray) -> Moves:
+    def move(self, key: np.ndarray, boards: Boards, turn: Moves) -> Moves:
         draws = np.random.default_rng(key).random((len(turn), self._space.size))
         return self._space.any_legal(draws, boards.timestep.legal)

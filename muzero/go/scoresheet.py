@@ -36,9 +36,8 @@ class Scoresheet(NamedTuple):
                 games.returns, games.records, games.endings, strict=True
             ):
                 winner = "B" if (result > 0) == (seat == 0) else "W"
-                outcome = (
-                    f"{winner}+{HOW.get(ending, '')}" if result else "Void"
-                )  # pgx has no draws.
+                # pgx has no draws.
+                outcome = f"{winner}+{HOW.get(ending, '')}" if result else "Void"
                 black, white = self.names[seat], self.names[1 - seat]
                 file.write(
                     sgf.write(moves, self.rules.side, self.rules.komi, black, white, outcome)

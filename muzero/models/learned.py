@@ -75,9 +75,8 @@ class LearnedModel(Networked):
         return Step(following, reward - latent.prefix, discount)
 
     def predict(self, params: Params, latent: Latent) -> Guess:
-        return self.predict_from_state(
-            params, latent.state if isinstance(latent, PrefixLatent) else latent
-        )
+        state = latent.state if isinstance(latent, PrefixLatent) else latent
+        return self.predict_from_state(params, state)
 
     def apply_g(
         self, params: Params, state: Array, actions: Array, memory: PyTree, sown: Sown | None = None

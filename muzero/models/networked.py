@@ -82,9 +82,8 @@ class Networked(Model):
         if self.config.network.precision == "bfloat16":
             exact = {x: weights[x] for x in OUTPUT_LAYERS if x in weights and module is not self.h}
             weights, inputs = _cast(weights, "bfloat16") | exact, _cast(inputs, "bfloat16")
-        found = module.apply(
-            {"params": weights}, *inputs, mutable=() if sown is None else COLLECTIONS
-        )
+        mutable = () if sown is None else COLLECTIONS
+        found = module.apply({"params": weights}, *inputs, mutable=mutable)
         outputs, collections = _cast(found, "float32")
         if sown is not None:
             sown.append(collections)

@@ -40,10 +40,8 @@ class BareRules(Model):
     def predict(self, params: Params, latent: PyTree) -> Guess:
         """Illegal actions get no probability, so search obeys the rules at every node."""
         legal = self.rules.legal(latent)
-        return Guess(
-            jnp.where(legal, jnp.float32(0), jnp.finfo(jnp.float32).min),
-            jnp.zeros(len(legal), jnp.float32),
-        )
+        logits = jnp.where(legal, jnp.float32(0), jnp.finfo(jnp.float32).min)
+        return Guess(logits, jnp.zeros(len(legal), jnp.float32))
 
 
 class RulesModel(Networked, BareRules):

@@ -25,9 +25,8 @@ def auto(settings: Network, spec: Spec) -> Networks:
 
 
 def flat(settings: Network, spec: Spec) -> Networks:
-    return Networks(
-        Encoder(settings, spec.history), Residual(settings), MLP(settings.hidden, settings.layers)
-    )
+    h = Encoder(settings, spec.history)
+    return Networks(h, Residual(settings), MLP(settings.hidden, settings.layers))
 
 
 def residual(settings: Network, spec: Spec) -> Networks:

@@ -58,9 +58,8 @@ def load(
 def load_among_others(source: str | Path, overrides: Overrides | None, env: Source | None) -> Agent:
     """The override `networks` is then only for the agents that have their own."""
     has_own = weights.read(locate(source)).config.networks
-    return load(
-        source, {k: x for k, x in (overrides or {}).items() if has_own or k != "networks"}, env=env
-    )
+    fitting = {key: x for key, x in (overrides or {}).items() if has_own or key != "networks"}
+    return load(source, fitting, env=env)
 
 
 def _with_what_its_run_knows(stored: weights.Weights, is_folder: bool) -> Config:

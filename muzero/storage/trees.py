@@ -27,10 +27,8 @@ def first_misfit(like: PyTree, stored: dict[str, PyTree]) -> str | None:
         for arrays in (named_leaves(like), stored)
     )
     for name in wanted | found:
-        if wanted.get(name) != found.get(name):
-            return (
-                f"{name} is {found.get(name, 'absent')} but should be {wanted.get(name, 'absent')}"
-            )
+        if (given := found.get(name, "absent")) != (needed := wanted.get(name, "absent")):
+            return f"{name} is {given} but should be {needed}"
     return None
 
 

@@ -39,9 +39,8 @@ class Weights(NamedTuple):
 
 def save(path: Path, model: Model, params: Params) -> None:
     tensors = {name: np.array(leaf, order="C") for name, leaf in named_leaves(params).items()}
-    described = json.dumps(
-        {"config": as_table(shareable(model.config)), "spec": model.spec.to_json()}
-    )
+    settings = as_table(shareable(model.config))
+    described = json.dumps({"config": settings, "spec": model.spec.to_json()})
     checksum = _checksum(FORMAT, described, tensors)
     metadata = {"format": str(FORMAT), "agent": described, "crc32": checksum}
     write_whole(path, safetensors.numpy.save(tensors, metadata))

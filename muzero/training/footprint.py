@@ -6,15 +6,8 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 
-from muzero.devices import cluster
-from muzero.devices.memory import (
-    bytes_of,
-    bytes_per_device,
-    device_bytes,
-    host_bytes,
-    require_room,
-    tree_bytes,
-)
+from muzero.devices import cluster, memory
+from muzero.devices.memory import bytes_of, bytes_per_device, device_bytes, tree_bytes
 from muzero.devices.mesh import DeviceMesh
 from muzero.errors import UsageError
 from muzero.models.base import Model
@@ -33,7 +26,7 @@ def require_memory(driver: Driver, copies: int = 1) -> None:
     config = model.config
     replay = bytes_per_device(state.replay, places.replay)
     learner = bytes_of((state.learner, state.champion, state.rivals))
-    games = (bytes_of((state.episodes, state.timestep))) / driver.mesh.size
+    games = bytes_of((state.episodes, state.timestep)) / driver.mesh.size
     needs: dict[str, float] = {driver.trainer.ADVICE: learner}
     if isinstance(driver.trainer, Trainer):
         needs |= working_memory(model, state.learner.params, driver.mesh.size)
@@ -69,19 +62,19 @@ def working_memory(model: Model, params: Params, devices: int) -> dict[str, floa
     roots = max(config.environment.count, config.targets.reanalyse * rows) / devices
     batch = rows * (frame + 4 * model.spec.num_actions)
     batch += config.optimizer.batch * KEPT_FOR_GRADIENTS * layers
+    trees = roots * tree_bytes(root, config.search.simulations)
     return {
-        "the search trees take {}, so lower search.simulations or environment.count": roots
-        * tree_bytes(root, config.search.simulations),
+        "the search trees take {}, so lower search.simulations or environment.count": trees,
         "an update takes {}, so lower optimizer.batch": batch / devices,
     }
 
 
 def require_fit(needs: dict[str, float], model: Model, mesh: DeviceMesh) -> None:
     """`needs` are those of one device."""
-    free = device_bytes(mesh.own_device) or host_bytes()
+    free = device_bytes(mesh.own_device) or memory.host_bytes()
     frame = bytes_of(jax.eval_shape(lambda: model.spec.blank(1, jnp)))
     remark = f" One observation takes {frame / 1e6:,.0f} MB: a smaller one helps most."
-    require_room(
+    memory.require_room(
         {part: size * _sharing(mesh) for part, size in needs.items()},
         cluster.from_each(free).min(),
         remark * (frame > LARGE_OBSERVATION),

@@ -3,7 +3,6 @@
 A board is the same task whether it comes as booleans or floats, with its planes first or last.
 """
 
-from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -14,7 +13,7 @@ import numpy as np
 from muzero.config.settings import Environment
 from muzero.envs.base import Env
 from muzero.envs.spaces import LEAST_PIXEL_SPREAD, Field, Spec
-from muzero.evaluation.episodes import EpisodeLoop, Lanes, Outcomes
+from muzero.evaluation.episodes import EpisodeLoop
 from muzero.evaluation.table import RandomPlayer
 
 GAMES, MOVES = 16, 64  # Only one game on the host, where steps may be dear.
@@ -42,11 +41,8 @@ def has_planes_first(shape: tuple[int, ...], spec: Spec) -> bool:
     first, middle, last = shape
 
     def fits_moves(rows: int, columns: int) -> bool:
-        return spec.players == 2 and spec.num_actions in (
-            columns,
-            rows * columns,
-            rows * columns + 1,
-        )
+        cells = rows * columns
+        return spec.players == 2 and spec.num_actions in (columns, cells, cells + 1)
 
     for if_first, if_last in (
         (fits_moves(middle, last), fits_moves(first, middle)),
@@ -59,13 +55,13 @@ def has_planes_first(shape: tuple[int, ...], spec: Spec) -> bool:
 
 def _highest_if_whole(env: Env, fields: list[Field]) -> dict[int, float]:
     """Of each grid of numbers: its highest, or infinity if any is a fraction or negative."""
-    grids = (
-        n for n, x in enumerate(fields) if x.varies and not x.pixels and len(x.shape) in (2, 3)
-    )
-    highest = dict.fromkeys(grids, 0.0)
+    is_grid = [x.varies and not x.pixels and len(x.shape) in (2, 3) for x in fields]
+    highest = dict.fromkeys(np.flatnonzero(is_grid).tolist(), 0.0)
     if not highest:
         return highest
-    with closing(_random_play(env)) as timesteps:
+    player, lanes = RandomPlayer(env), GAMES if env.rules else 1
+    loop = EpisodeLoop(env, lambda _, key, now: player.move(key, now.boards, now.playing), MOVES)
+    with closing(loop.play({}, MOVES * GAMES, (0,), lanes=lanes)) as timesteps:
         for now, *_ in islice(timesteps, MOVES):
             parts = jax.tree.leaves(now.boards.timestep.observation)
             for place in highest:
@@ -75,11 +71,3 @@ def _highest_if_whole(env: Env, fields: list[Field]) -> dict[int, float]:
             if min(highest.values()) >= LEAST_PIXEL_SPREAD:
                 break
     return highest
-
-
-def _random_play(env: Env) -> Generator[tuple[Lanes, Outcomes, int]]:
-    player = RandomPlayer(env)
-    loop = EpisodeLoop(
-        env, lambda _, key, now: player.move(key, now.boards, np.asarray(now.playing)), MOVES
-    )
-    return loop.play({}, MOVES * GAMES, (0,), lanes=GAMES if env.rules else 1)

@@ -104,9 +104,8 @@ def _remarks(config: Config, typed: Collection[str]) -> list[str]:
 
 def _is_done(folder: RunFolder, config: Config) -> bool:
     rows = read_metrics(folder.metrics)
-    return final_score(rows) is not None and bool(
-        config.spent(rows[-1]["step"], rows[-1]["seconds"])
-    )
+    is_scored = final_score(rows) is not None
+    return is_scored and bool(config.spent(rows[-1]["step"], rows[-1]["seconds"]))
 
 
 def _train_all(waiting: list[tuple[RunFolder, Config]], jobs: int) -> None:

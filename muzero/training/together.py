@@ -7,6 +7,7 @@ take turns, and meet whenever all of them want to advance.
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
@@ -113,9 +114,7 @@ class Group:
             (0, _stacked(states).with_rows(rows)),
         )
         light = state.with_rows(None)
-        return state.replay.rows, [
-            jax.tree.map(lambda x, n=n: x[n], light) for n in range(len(states))
-        ]
+        return state.replay.rows, [jax.tree.map(itemgetter(n), light) for n in range(len(states))]
 
 
 def _stacked(trees: Sequence[PyTree]) -> PyTree:

@@ -38,10 +38,8 @@ class Trainer:
         self.model, self.config, self._losses = model, model.config, losses or {}
         self.buffer = ReplayBuffer(self.config, model.window, model.spec.history)
         self._optimizer = optimizer or optimizers.direction(self.config.optimizer)
-        is_game = model.rules and model.spec.players == 2 and self.config.loss.symmetries
-        self._symmetries = (
-            Symmetries.of(model.rules.env, model.spec) if model.rules and is_game else None
-        )
+        game = model.spec.players == 2 and self.config.loss.symmetries and model.rules
+        self._symmetries = Symmetries.of(game.env, model.spec) if game else None
         # In self-play one side's return says nothing.
         self._outcome = "return" if model.spec.players == 1 else "game_length"
 

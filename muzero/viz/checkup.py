@@ -39,9 +39,8 @@ def check_up(agent: Agent, episodes: int, max_steps: int) -> Checkup:
 
     def score(budget: int) -> Scores:
         if world.spec.players == 2:
-            return against_bare_policy(
-                Table(world, max_steps), agent, budget, episodes, (0,)
-            ).scores
+            table = Table(world, max_steps)
+            return against_bare_policy(table, agent, budget, episodes, (0,)).scores
         (last,) = deque(played(budget), 1)
         return Scores(last.returns.tolist(), int(last.playing.sum()))
 

@@ -53,9 +53,8 @@ class Group(NamedTuple):
         grid = np.linspace(start, end, min(each.shape[1] for each in series) if start < end else 1)
         grid = series[0][0] if len(series) == 1 else grid
         values = np.array([np.interp(grid, *each) for each in series])
-        return Curve(
-            grid, values.mean(0), np.array([interval(at) or 0 for at in values.T.tolist()])
-        )
+        half_width = np.array([interval(at) or 0 for at in values.T.tolist()])
+        return Curve(grid, values.mean(0), half_width)
 
 
 def read_groups(paths: Sequence[str | Path], say: Callable[[str], None] = print) -> list[Group]:

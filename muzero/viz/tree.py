@@ -35,10 +35,8 @@ def as_image(tree: PyTree, played: int, name: Callable[[list[int]], str], kind: 
         label = f"value {tree.raw_values[0]:+.3g}\n{tree.node_visits[0] - 1} simulations"
         if path:
             edge = tree.parents[node], path[-1]
-            q = (
-                tree.children_rewards[edge]
-                + tree.children_discounts[edge] * tree.children_values[edge]
-            )
+            ahead = tree.children_discounts[edge] * tree.children_values[edge]
+            q = tree.children_rewards[edge] + ahead
             logits = tree.children_prior_logits[edge[0]].astype(float)
             prior = np.exp(logits[path[-1]] - np.logaddexp.reduce(logits))
             label = f"{name(path)}   N {tree.node_visits[node]}\nP {prior:.0%}  Q {q:+.3g}"

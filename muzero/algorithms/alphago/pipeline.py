@@ -129,12 +129,10 @@ class Pipeline(Runner[Work]):
         with suppress(Stopped):
             while not count or (count < wanted and self.seconds < deadline):
                 seeds = np.random.default_rng((self.config.seed, count)).integers(1, 2**31, size=2)
-                first, second = (
-                    gtp_player.GtpPlayer(f"{TEACHER} --seed {seed}", self._env) for seed in seeds
-                )
+                a, b = (gtp_player.GtpPlayer(f"{TEACHER} --seed {x}", self._env) for x in seeds)
                 progress = self._watching(max(wanted, 1), count)
                 seed = (self.config.seed, count)
-                contest(self._table, (first, second), RECORDED_AT_ONCE, seed, progress, keep)
+                contest(self._table, (a, b), RECORDED_AT_ONCE, seed, progress, keep)
                 count += RECORDED_AT_ONCE
             return Records.read(self.model, self.folder.path / RECORDED)
         return None
@@ -143,9 +141,7 @@ class Pipeline(Runner[Work]):
         share, lines, first = self._shares[stage], [], (work.steps, self.seconds)
         while not (self._signals or self._is_told_to_stop or self._spent_in(stage, work)):
             began, done, spent = self.seconds, int(work.done[stage]), float(work.spent[stage])
-            used = (
-                done / self.config.steps if self.config.steps else spent / 60 / self.config.minutes
-            )
+            used = done / self._last_step if self.config.steps else spent / self._last_second
             random = self._random(stage, done)
             work, steps, figures = getattr(self._stages, stage)(work, min(used / share, 1), random)
             lines.append({name: float(figure) for name, figure in figures.items()})
@@ -177,12 +173,10 @@ class Pipeline(Runner[Work]):
     def _try_search(self, work: Work) -> None:
         self.display.working_on("Playing the search against its bare policy...")
         agent = self.agent.with_params(jax.device_put(work.agent))
-        games = self.config.evaluation.episodes
+        games, seed = self.config.evaluation.episodes, (self.config.seed, work.steps)
+        progress = self._watching(games)
         with suppress(Stopped):
-            seed = (self.config.seed, work.steps)
-            result = against_bare_policy(
-                self._table, agent, None, games, seed, self._watching(games)
-            )
+            result = against_bare_policy(self._table, agent, None, games, seed, progress)
             self._write(work, result.scores.metrics)
             self.display.say(f"search: against its bare policy, {result}")
 

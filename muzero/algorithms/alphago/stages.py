@@ -133,9 +133,8 @@ class Stages:
             colours = (0, 1) * RATED_ROUNDS
             wins = [_wins(self._duel(*policies, colour, random), colour) for colour in colours]
             return {"wins_against_supervised": np.mean(wins)}
-        parts = (
-            work.train + work.test if stage == "value" else (self.records.train, self.records.test)
-        )
+        recorded = (self.records.train, self.records.test)
+        parts = work.train + work.test if stage == "value" else recorded
         return {
             f"{part}_{name}": figure
             for part, examples in zip(("train", "test"), parts, strict=True)
