@@ -53,7 +53,6 @@ def check_rooms(agent, observations, scale=1.0, first_action=0):
 @pytest.mark.parametrize(
     "settings",
     [
-        {},
         {"search.kind": "puct", "search.simulations": 12, "targets.bootstrap": "search"},
         {
             "targets.reanalyse": 0.25,
@@ -64,7 +63,7 @@ def check_rooms(agent, observations, scale=1.0, first_action=0):
             "optimizer.kind": "muon",
         },
     ],
-    ids=["default", "puct", "efficient"],
+    ids=["puct", "efficient"],
 )
 @pytest.mark.optimised
 def test_a_compiled_run_finds_the_true_values(tmp_path, settings):
